@@ -1,0 +1,1 @@
+"""PIC simulation: the built-in solver, outside codes, and the queue that runs them."""

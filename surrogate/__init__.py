@@ -1,0 +1,1 @@
+"""The ensemble that predicts proton spectra, and the physics and tables beneath it."""
