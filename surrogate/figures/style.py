@@ -1,0 +1,95 @@
+"""One look for every figure, in the colour-blind safe palette of Okabe and Ito."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from numpy.typing import ArrayLike
+from plotly.colors import hex_to_rgb
+from plotly.subplots import make_subplots
+
+BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
+PURPLE, SKY, GREY, INK = "#CC79A7", "#56B4E9", "#9AA0A6", "#1F2328"
+PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
+COLOUR_SCALE = "Viridis"
+FONT = "system-ui, -apple-system, 'Segoe UI', 'DejaVu Sans', sans-serif"
+
+_AXIS = {
+    "gridcolor": "#E8EAED",
+    "linecolor": GREY,
+    "showline": True,
+    "zeroline": False,
+    "ticks": "outside",
+    "tickcolor": GREY,
+    "automargin": True,
+    "exponentformat": "power",
+    "minorloglabels": "complete",
+    "title": {"standoff": 8},
+}
+TEMPLATE = go.layout.Template(
+    layout={
+        "colorway": PALETTE,
+        "colorscale": {"sequential": COLOUR_SCALE},
+        "font": {"family": FONT, "size": 13, "color": INK},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "margin": {"l": 60, "r": 20, "t": 40, "b": 50},
+        "legend": {"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "x": 0},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+)
+
+
+def plain(text: object) -> str:
+    """A user's text, made safe for a title, legend or label, where plotly reads tags."""
+    return html.escape(str(text), quote=False)
+
+
+def translucent(colour: str, opacity: float = 0.2) -> str:
+    """A palette colour that lets what is behind it show."""
+    red, green, blue = hex_to_rgb(colour)
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def new_figure(x_title: str = "", y_title: str = "", height: int = 380) -> go.Figure:
+    """An empty figure with one pair of axes. The titles are escaped."""
+    figure = go.Figure(layout={"template": TEMPLATE, "height": height})
+    return figure.update_layout(xaxis_title=plain(x_title), yaxis_title=plain(y_title))
+
+
+def new_panels(
+    titles: Sequence[str], columns: int, row_height: int = 320, **options: Any
+) -> tuple[go.Figure, list[dict[str, int]]]:
+    """A grid with a panel for each (escaped) title, and each panel's `row` and `col`.
+
+    `options` go to plotly's `make_subplots`.
+    """
+    columns = min(columns, len(titles))
+    rows = -(-len(titles) // columns)
+    spacing = {"vertical_spacing": 95 / (rows * row_height), "horizontal_spacing": 0.26 / columns}
+    figure = make_subplots(
+        rows, columns, subplot_titles=[plain(title) for title in titles], **(spacing | options)
+    )
+    figure.update_layout(template=TEMPLATE, height=rows * row_height + 60, margin={"t": 65})
+    figure.update_annotations(font_size=13)
+    return figure, [{"row": i // columns + 1, "col": i % columns + 1} for i in range(len(titles))]
+
+
+def band(
+    x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str = BLUE, name: str = ""
+) -> go.Scatter:
+    """A shaded interval, in the legend only if it has a name."""
+    return go.Scatter(
+        x=np.concatenate([np.asarray(x), np.asarray(x)[::-1]]),
+        y=np.concatenate([np.asarray(high), np.asarray(low)[::-1]]),
+        mode="lines",
+        fill="toself",
+        fillcolor=translucent(colour),
+        line={"width": 0},
+        hoverinfo="skip",
+        name=plain(name),
+        showlegend=bool(name),
+    )
