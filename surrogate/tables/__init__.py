@@ -1,0 +1,20 @@
+"""The one reader and the one writer of tables."""
+
+from surrogate.tables.columns import find_columns, find_header, has_column, place, plain_name
+from surrogate.tables.read import read_table
+from surrogate.tables.spectra import read_spectrum
+from surrogate.tables.times import elapsed_seconds
+from surrogate.tables.write import check_writable, write_table
+
+__all__ = [
+    "check_writable",
+    "elapsed_seconds",
+    "find_columns",
+    "find_header",
+    "has_column",
+    "place",
+    "plain_name",
+    "read_spectrum",
+    "read_table",
+    "write_table",
+]

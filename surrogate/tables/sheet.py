@@ -1,0 +1,156 @@
+"""Find the table in a sheet: below its title, among blank rows and notes, above its totals."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from surrogate.errors import InputError
+from surrogate.tables.cells import FORMULA_START, UNIT, is_missing, is_number, typed_columns
+from surrogate.tables.limits import MAX_COLUMNS, check_shape
+
+logger = logging.getLogger(__name__)
+
+Row = tuple[int, list[str]]  # the line in the file, and its cells
+SAMPLE_ROWS = 200
+_CELLS_PER_BLOCK = 50_000
+_MAX_GAPS = 500
+_UNITS_CELL = re.compile(rf"[(\[].*[)\]]|(?:1|{UNIT})?(?:[/ ]?{UNIT}){{1,3}}|-")
+_SUMMARY = re.compile(
+    r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|std|stdev|min|max)\s*:?", re.IGNORECASE
+)
+
+
+def table_from_rows(rows: Iterable[Row], path: Path, needs_header: bool = True) -> pd.DataFrame:
+    """The table in these rows. Every row that holds something and is left out is reported."""
+    filled = (row for row in rows if "".join(row[1]).strip())
+    sample = list(islice(filled, SAMPLE_ROWS))
+    if not sample:
+        raise InputError(f"{path} is empty. It needs a header, and a row for each shot or case.")
+    start = _header_position(sample)
+    if start is None and needs_header:
+        raise InputError(
+            f"{path}, line {sample[0][0]}: there is no header above the numbers. "
+            "Add a row that names the columns."
+        )
+    if start is None:
+        start = next(index for index, (_, cells) in enumerate(sample) if _is_data(cells))
+        sample.insert(start, (0, [""] * len(sample[start][1])))
+    header, body = sample[start][1], sample[start + 1 :]
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{path} has more than {MAX_COLUMNS:,} columns. Keep those that you need.")
+    names = [" ".join(cell.split()) for cell in header]
+    names[0] = re.sub(r"^[#%]\s+|^#(?=\w)", "", names[0])
+    if len(body) > 1 and _is_units(body[0][1]):
+        units = [cell.strip(" ()[]-") for cell in body.pop(0)[1]] + [""] * len(names)
+        names = [f"{n} ({unit})" if unit else n for n, unit in zip(names, units, strict=False)]
+    left_out = sample[:start]
+    has_numbers = any(_is_data(cells) for _, cells in body)
+    frame = _collect(
+        _data_rows(chain(body, filled), header, has_numbers, left_out, path), names, path
+    )
+    if left_out and needs_header:
+        shown = "; ".join(f"{line} ({_filled(cells)[0][:40]!r})" for line, cells in left_out[:8])
+        more = f" and {len(left_out) - 8} more" if len(left_out) > 8 else ""
+        logger.info(
+            "%s: read as titles, notes or totals, not as data: line %s%s.", path, shown, more
+        )
+    return frame
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _is_data(cells: list[str]) -> bool:
+    filled = _filled(cells)
+    numeric = sum(cell.lstrip("+-")[:1].isdigit() for cell in filled)  # also dates, and "5 um"
+    return any(map(is_number, filled)) or numeric > len(filled) / 2
+
+
+def _is_units(cells: list[str]) -> bool:
+    filled = _filled(cells)
+    if any(is_number(cell) and cell != "1" for cell in filled):
+        return False
+    return sum(cell != "-" and bool(_UNITS_CELL.fullmatch(cell)) for cell in filled) >= max(
+        1, len([cell for cell in filled if cell != "-"]) / 2
+    )
+
+
+def _header_position(sample: list[Row]) -> int | None:
+    """The fullest row of words, and among equals the last one before the numbers begin."""
+    data = [_is_data(cells) for _, cells in sample]
+    counts = [sum(not is_missing(cell) for cell in cells) for _, cells in sample]
+    words = [index for index in range(len(sample)) if not data[index]]
+    if not words:
+        return None
+    fullest = max(counts[index] for index in words)
+    header = next(index for index in words if counts[index] == fullest)
+    if not any(data):
+        return header
+    for index in range(header + 1, len(sample)):
+        if data[index]:
+            break
+        cells = sample[index][1]
+        if counts[index] == fullest and not _is_units(cells) and not cells[0].startswith("#"):
+            header = index
+    numbers = [sum(map(is_number, cells)) for _, cells in sample]
+    data_above = any(count >= max(2, fullest / 2 + 0.5) for count in numbers[:header])
+    return None if data_above or not any(data[header:]) else header
+
+
+def _data_rows(
+    rows: Iterable[Row], header: list[str], has_numbers: bool, left_out: list[Row], path: Path
+) -> Iterator[Row]:
+    """The rows that are data, each as wide as the header. The others join `left_out`."""
+    width = len(header)
+    for line, cells in rows:
+        if len(cells) == width and cells[-1] and cells[0].lstrip("-")[:1].isdigit():
+            yield line, cells
+            continue
+        filled = _filled(cells)
+        is_note = width > 1 and (len(filled) == 1 or filled[0].startswith("#"))
+        is_total = _SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
+        if cells == header or (
+            has_numbers and (is_total or (is_note and not any(map(is_number, filled))))
+        ):
+            left_out.append((line, cells))
+        elif _filled(cells[width:]):
+            raise InputError(
+                f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
+                "Name every column, and put quotes around cells that hold the separator."
+            )
+        else:
+            yield line, cells[:width] + [""] * (width - len(cells))
+
+
+def _collect(rows: Iterator[Row], names: list[str], path: Path) -> pd.DataFrame:
+    """Gather rows in blocks of Arrow text, which take a tenth of the memory of Python's."""
+    blocks: list[list[pa.Array]] = [[] for _ in names]
+    gaps: list[list[int]] = []  # [row, line] wherever the lines do not simply count on
+    count, previous = 0, -2
+    while block := list(islice(rows, max(1, _CELLS_PER_BLOCK // len(names)))):
+        for line, _ in block:
+            if line != previous + 1 and len(gaps) <= _MAX_GAPS:
+                gaps.append([count, line])
+            count, previous = count + 1, line
+        check_shape(path, count, count * len(names))
+        columns = zip(*(cells for _, cells in block), strict=True)
+        for column, cells in zip(blocks, columns, strict=True):
+            column.append(pa.array(cells, pa.string()))
+    texts: dict[str, pa.ChunkedArray] = {}
+    for position, (name, column) in enumerate(zip(names, blocks, strict=True), start=1):
+        text = pa.chunked_array(column, pa.string())
+        name = re.sub(f"^'({FORMULA_START})", r"\1", name)
+        if name in texts and not text.equals(texts[name]):
+            name = f"{name} [column {position}]"  # asking for it by name is then ambiguous
+        if name or any(cell.strip() for cell in text.unique().to_pylist()):
+            texts[name or f"column {position}"] = text
+    frame = pd.DataFrame(typed_columns(texts))
+    if len(gaps) <= _MAX_GAPS:
+        frame.attrs["lines"] = gaps
+    return frame

@@ -1,0 +1,104 @@
+"""Delimited text and Excel workbooks, as rows of cells."""
+
+import csv
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from surrogate.errors import InputError, did_you_mean
+from surrogate.tables.cells import is_number
+from surrogate.tables.limits import check_bytes
+from surrogate.tables.sheet import SAMPLE_ROWS, Row, table_from_rows
+
+csv.field_size_limit(max(csv.field_size_limit(), 2**22))  # a cell may hold a spectrum
+
+
+def read_delimited(path: Path, needs_header: bool = True) -> pd.DataFrame:
+    """Text separated by tabs, semicolons, commas, bars or spaces."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        head = list(islice(file, SAMPLE_ROWS))
+        if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0])):  # Excel's hint
+            separator, head[0] = declared[1], "\n"
+        else:
+            separator = max("\t;,| ", key=lambda candidate: _fit(head, candidate))
+        return table_from_rows(_rows(chain(head, file), separator, path), path, needs_header)
+
+
+def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    if separator == " ":
+        lines = (line.strip().removeprefix("# ").replace("\t", " ") for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _fit(lines: list[str], separator: str) -> float:
+    """The right separator gives rows of one width, and cells that are numbers."""
+    rows = [row for row in _split(lines, separator, strict=False) if row]
+    if not rows:
+        return 0
+    width, count = Counter(map(len, reversed(rows))).most_common(1)[0]
+    if width == 1:
+        return 0.1 if separator == ";" else 0  # one column, perhaps with decimal commas
+    cells = [cell for row in rows[-20:] for cell in row[:50] if cell]
+    fit = count / len(rows) + sum(map(is_number, cells)) / max(1, len(cells))
+    return fit / 10 if separator == " " else fit  # spaces also part words, dates and units
+
+
+def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
+    reader, line = _split(lines, separator, strict=True), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: a quotation mark is out of place or never closed ({error}). "
+            'Close it, and write a quotation mark inside quoted text twice ("").'
+        ) from error
+
+
+def read_workbook(path: Path, sheet: str | None = None) -> pd.DataFrame:
+    """The named sheet, or else the only visible one that holds numbers."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        check_bytes(path, sum(member.file_size for member in archive.infolist()), 1000)
+    book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    try:
+        if sheet is None:
+            sheet = _only_table(book, path)
+        if sheet not in book.sheetnames:
+            raise InputError(
+                f"{path} has no sheet {sheet!r}. {did_you_mean(sheet, book.sheetnames)}"
+            )
+        return table_from_rows(_sheet_rows(book[sheet]), path)
+    finally:
+        book.close()
+
+
+def _only_table(book: Any, path: Path) -> str:
+    tables: list[str] = [
+        sheet.title
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+        and any(
+            sum(map(is_number, cells)) > 1 for _, cells in islice(_sheet_rows(sheet), SAMPLE_ROWS)
+        )
+    ]
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has tables on several sheets: {', '.join(tables)}. "
+            f"Name one after the file, as in '{path}#{tables[0]}'."
+        )
+    return tables[0] if tables else str(book.worksheets[0].title)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some programs state a size smaller than the sheet's
+    for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        yield line, ["" if value is None else str(value) for value in values]
