@@ -15,7 +15,7 @@ _SPREADSHEET_ERRORS = "#n/a #nv #div/0! #value! #num! #ref!"
 MISSING = frozenset(["", *_MISSING_WORDS.split(), *_SPREADSHEET_ERRORS.split()])
 UNIT = (
     r"(?:[afpnuµμmckMGTP]?(?:m|s|J|eV|W|Hz|V|C|rad|sr|Pa|bar)(?:\^?-?[1-4]|[²³⁴])?"
-    r"|microns?|deg|°|%|n_?c|counts?|a\.u\.|arb\.?)"
+    r"|microns?|deg|°|%|n_?c|a\.u\.|arb\.?)"
 )
 FORMULA_START = r"\s*[=+\-@]|[\t\r\n]"
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a thousand and more, or little over one
@@ -56,7 +56,7 @@ def typed_columns(cells: Mapping[str, Any]) -> dict[str, Any]:
     if spelt:
         plain = {name: (texts[name], "") for name in texts if numbers[name] is not None}
         marks = marks.union(*(_decimal_marks(text) for text, _ in (plain | spelt).values()))
-        if marks == {","}:
+        if "," in marks:  # then 80.000 may be eighty thousand
             spelt |= plain
     columns = {}
     for name, text in texts.items():
@@ -120,7 +120,8 @@ def _decimal_marks(text: Any) -> set[str]:
 def _read_numbers(text: Any, marks: set[str]) -> Any:
     """Read each cell by the one mark that fits it, else by the mark that its neighbours prove."""
     undecided = pc.filter(text, pc.match_substring_regex(text, AMBIGUOUS))
-    if len(marks) != 1 and pc.any(pc.match_substring(undecided, ",")).as_py():
+    has_commas = pc.any(pc.match_substring(undecided, ",")).as_py()
+    if (len(marks) == 2 and len(undecided)) or (not marks and has_commas):
         return None
     by_comma = _matches(text, _WITH_COMMA)
     if marks != {","}:

@@ -110,7 +110,8 @@ def _numbers(frame: pd.DataFrame, header: str, source: object) -> Any:
         return column.to_numpy(dtype=float, na_value=np.nan)
     cells = ["" if blank else str(cell) for cell, blank in zip(column, column.isna(), strict=True)]
     typed = typed_columns({header: pa.chunked_array([cells], pa.string())}).get(header)
-    if typed is not None and pd.api.types.is_numeric_dtype(typed):
+    # In a sheet, other columns may already have cast doubt on this one's decimal mark.
+    if pd.api.types.is_numeric_dtype(typed) and "lines" not in frame.attrs:
         return np.asarray(typed, dtype=float)
     for label, cell in zip(frame.index, cells, strict=True):
         if not is_missing(cell) and not is_number(cell):
@@ -118,11 +119,11 @@ def _numbers(frame: pd.DataFrame, header: str, source: object) -> Any:
                 f"{source}, {place(frame, label)}: {cell[:60]!r} in column {header!r} is not a "
                 "number. Write a plain number, or leave the cell blank if there is none."
             )
-    label, cell = next(
-        (pair for pair in zip(frame.index, cells, strict=True) if re.match(AMBIGUOUS, pair[1])),
-        (frame.index[0], cells[0]),
-    )
-    raise InputError(
-        f"{source}, {place(frame, label)}: in {cell!r} of column {header!r}, the comma could mark "
-        "decimals or thousands. Save the file with decimal points and no thousands separators."
-    )
+    for label, cell in zip(frame.index, cells, strict=True):
+        if re.match(AMBIGUOUS, cell):
+            raise InputError(
+                f"{source}, {place(frame, label)}: in {cell!r} of column {header!r}, the mark "
+                "could part decimals or thousands. Use decimal points throughout, and nothing "
+                "between thousands."
+            )
+    return np.asarray(typed, dtype=float)

@@ -19,7 +19,7 @@ Row = tuple[int, list[str]]  # the line in the file, and its cells
 SAMPLE_ROWS = 200
 _CELLS_PER_BLOCK = 50_000
 _MAX_GAPS = 500
-_UNITS_CELL = re.compile(rf"[(\[].*[)\]]|(?:1|{UNIT})?(?:[/ ]?{UNIT}){{1,3}}|-")
+_UNITS_CELL = re.compile(rf"[(\[].*[)\]]|(?:1|{UNIT})?(?:[/ ]?{UNIT}){{1,3}}")
 _SUMMARY = re.compile(
     r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|std|stdev|min|max)\s*:?", re.IGNORECASE
 )
@@ -73,12 +73,9 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def _is_units(cells: list[str]) -> bool:
-    filled = _filled(cells)
-    if any(is_number(cell) and cell != "1" for cell in filled):
-        return False
-    return sum(cell != "-" and bool(_UNITS_CELL.fullmatch(cell)) for cell in filled) >= max(
-        1, len([cell for cell in filled if cell != "-"]) / 2
-    )
+    named = [cell for cell in _filled(cells) if cell != "-"]
+    units = sum(bool(_UNITS_CELL.fullmatch(cell)) for cell in named)
+    return units >= len(named) / 2 and not any(is_number(cell) and cell != "1" for cell in named)
 
 
 def _header_position(sample: list[Row]) -> int | None:
@@ -115,9 +112,7 @@ def _data_rows(
         filled = _filled(cells)
         is_note = width > 1 and (len(filled) == 1 or filled[0].startswith("#"))
         is_total = _SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
-        if cells == header or (
-            has_numbers and (is_total or (is_note and not any(map(is_number, filled))))
-        ):
+        if cells == header or (has_numbers and (is_total or (is_note and not _is_data(cells)))):
             left_out.append((line, cells))
         elif _filled(cells[width:]):
             raise InputError(
@@ -151,6 +146,5 @@ def _collect(rows: Iterator[Row], names: list[str], path: Path) -> pd.DataFrame:
         if name or any(cell.strip() for cell in text.unique().to_pylist()):
             texts[name or f"column {position}"] = text
     frame = pd.DataFrame(typed_columns(texts))
-    if len(gaps) <= _MAX_GAPS:
-        frame.attrs["lines"] = gaps
+    frame.attrs["lines"] = gaps if len(gaps) <= _MAX_GAPS else []
     return frame

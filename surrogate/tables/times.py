@@ -15,7 +15,7 @@ _DAY_S = 86_400
 def elapsed_seconds(frame: pd.DataFrame, cells: pd.Series) -> NDArray[np.float64]:
     """Seconds since the earliest of a column of times; NaN where it is blank.
 
-    Numbers are taken as seconds. 01/02/2024 is read both ways, and accepted when the intervals
+    Numbers keep their own unit. 01/02/2024 is read both ways, and accepted when the intervals
     come out the same, or only one reading fits every row or keeps the rows in order.
     """
     if pd.api.types.is_numeric_dtype(cells):
@@ -42,14 +42,17 @@ def elapsed_seconds(frame: pd.DataFrame, cells: pd.Series) -> NDArray[np.float64
 
 
 def _orders(cells: pd.Series) -> list[bool]:
-    year_last = cells.dropna().iloc[:1].astype(str).str.match(r"\d\d?[./-]\d").any()
-    return [False, True] if year_last else [False]
+    """Whether the day may come first. With dots, it always does."""
+    first = cells.dropna().iloc[:1].astype(str)
+    if first.str.match(r"\d\d?\.\d\d?\.").any():
+        return [True]
+    return [False, True] if first.str.match(r"\d\d?[/-]\d").any() else [False]
 
 
 def _read(cells: pd.Series, day_first: bool) -> NDArray[np.float64]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         times = pd.to_datetime(cells, dayfirst=day_first, utc=True, errors="coerce")
-        if (times.isna() & cells.notna()).any() and len(_orders(cells)) == 1:
+        if (times.isna() & cells.notna()).any() and _orders(cells) == [False]:
             times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce").fillna(times)
             odd = times.isna() & cells.notna()
             times[odd] = pd.to_datetime(cells[odd], format="mixed", utc=True, errors="coerce")
