@@ -1,0 +1,159 @@
+"""The trained surrogate. It runs on numpy, and on torch when it is given tensors."""
+
+import logging
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from surrogate.arrays import Array, Floats, in_chunks, namespace
+from surrogate.calibration import LEVEL, half_width
+from surrogate.errors import InputError
+from surrogate.examples import Examples, Table, as_frame, source_of
+from surrogate.features import PHYSICS_INPUTS, InputMap
+from surrogate.gate import Gate
+from surrogate.scalars import Belief, ScalarBranches
+from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model
+from surrogate.tables import find_columns, has_column, place
+
+logger = logging.getLogger(__name__)
+
+_CHUNK_ROWS = 96
+
+
+class Ensemble:
+    """A calibrated deep ensemble, with its gate.
+
+    Methods that take `x` want `[n, d]` settings in the user's units and the order of `inputs`.
+    Given a tensor they return tensors, with gradients; given anything else, numpy arrays.
+    """
+
+    def __init__(self, card: Card, arrays: Mapping[str, Floats]) -> None:
+        self.arrays = dict(arrays)
+        self.hash = fingerprint(card, arrays)
+        self.card = card.model_copy(update={"hash": self.hash})
+        self.inputs, self.outputs = card.inputs, card.outputs
+        self.domain, self.constants, self.scales = card.domain, card.constants, card.scales
+        self.has_spectrum = False
+        self.input_map = InputMap(card.domain, card.scales, card.constants, card.features)
+        self.scalars = ScalarBranches(self.input_map, arrays)
+        threshold = float(arrays["calibration.threshold"][0])
+        self.gate = Gate(self.input_map, lambda x: self.belief(x).spread, threshold)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str] | None = None) -> "Ensemble":
+        """Read a model's folder. Without one, the shipped model of 1D PIC runs."""
+        return cls(*load_model(SHIPPED_MODEL if path is None else Path(path)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as a folder, replacing a model that is there."""
+        save_model(Path(path), self.card, self.arrays)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ensemble, (self.card, self.arrays)
+
+    def __repr__(self) -> str:
+        return f"Ensemble({', '.join(self.inputs)} -> {', '.join(self.outputs)}; {self.hash})"
+
+    def _checked(self, x: Array) -> Array:
+        if namespace(x) is np:
+            x = np.asarray(x, np.float64)
+        if x.ndim != 2 or x.shape[1] != len(self.inputs):
+            raise InputError(
+                f"The settings have shape {tuple(x.shape)}. Give a row for each setting, with "
+                f"the columns {', '.join(self.inputs)}."
+            )
+        return x
+
+    def belief(self, x: Array) -> Belief:
+        """Mean, epistemic and noise deviations on the model's scale, and the gate's spread."""
+        x = self._checked(x)
+        if namespace(x) is not np:
+            return self.scalars.evaluate(x)[0]
+        return Belief(*in_chunks(lambda rows: self.scalars.evaluate(rows)[0], x, _CHUNK_ROWS))
+
+    def mean(self, x: Array) -> Array:
+        """The `[n, k]` mean on the model's scale. Faster than `belief`."""
+        x = self._checked(x)
+        if namespace(x) is not np:
+            return self.scalars.mean(x)
+        return in_chunks(lambda rows: (self.scalars.mean(rows),), x, _CHUNK_ROWS)[0]
+
+    def members(self, x: Array) -> Array:
+        """`[m, n, k]` on the model's scale. Their sample deviation is the calibrated one."""
+
+        def by_row(rows: Array) -> tuple[Array]:
+            belief, deviations = self.scalars.evaluate(rows)
+            return ((belief.mean + belief.epistemic_sd * deviations).swapaxes(0, 1),)
+
+        x = self._checked(x)
+        (members,) = in_chunks(by_row, x, _CHUNK_ROWS) if namespace(x) is np else by_row(x)
+        return members.swapaxes(0, 1)
+
+    def noise_sd(self, x: Array) -> Array:
+        """`[n, k]` run-to-run scatter on the model's scale."""
+        return self.belief(x).noise_sd
+
+    def settings(self, table: Table) -> Floats:
+        """A table's inputs as `[n, d]`, checked."""
+        frame = as_frame(table)
+        x: Floats = find_columns(frame, self.inputs, complete=True).to_numpy()
+        for name, column in zip(self.inputs, x.T, strict=True):
+            may_be_zero = self.domain[name][0] <= 0 or name == "preplasma_um"
+            wrong = column < 0 if may_be_zero else column <= 0
+            if name in PHYSICS_INPUTS and self.domain[name][0] >= 0 and wrong.any():
+                raise InputError(
+                    f"{source_of(frame)}, {place(frame, frame.index[wrong.argmax()])}: {name} is "
+                    f"{column[wrong][0]:g}, which is not physical. Give a positive value."
+                )
+        for name, value in self.constants.items():
+            if has_column(frame, name) and not np.allclose(
+                find_columns(frame, [name]), value, atol=0
+            ):
+                logger.warning("%s was always %g in training: predictions ignore it.", name, value)
+        return x
+
+    def interval(self, belief: Belief, level: float = LEVEL) -> tuple[Floats, Floats]:
+        """The `[n, k]` ends, on the model's scale, of the interval that holds one new run."""
+        reach = half_width(self.arrays["calibration.dof"], level)
+        reach = reach * np.hypot(belief.epistemic_sd, belief.noise_sd)
+        return belief.mean - reach, belief.mean + reach
+
+    def in_units(self, values: Floats) -> Floats:
+        """`[..., k]` outcomes from the model's scale to the user's. Below detection is zero."""
+        columns = []
+        for k, name in enumerate(self.outputs):
+            scale, column = self.scales[name], values[..., k]
+            restored = scale.inverse(np.minimum(column, 700.0) if scale.log else column)
+            columns.append(np.where(scale.log & (restored < 1.001 * scale.floor), 0.0, restored))
+        return np.stack(columns, -1)
+
+    def predict(self, table: Table, level: float = LEVEL) -> pd.DataFrame:
+        """The inputs; `Y`, `Y_lo` and `Y_hi` for each outcome; and the gate's verdict."""
+        if not 0 < level < 1:
+            raise InputError(f"The level is {level}. Give a share between 0 and 1, such as 0.95.")
+        frame = as_frame(table)
+        x = self.settings(frame)
+        belief = self.belief(x)
+        columns: dict[str, Any] = dict(zip(self.inputs, x.T, strict=True))
+        values = [self.in_units(each) for each in (belief.mean, *self.interval(belief, level))]
+        for k, name in enumerate(self.outputs):
+            for suffix, value in zip(("", "_lo", "_hi"), values, strict=True):
+                columns[name + suffix] = value[:, k]
+        verdicts = self.gate.verdicts(x, belief.spread)
+        columns |= {
+            "in_distribution": verdicts.admitted,
+            "spread": verdicts.spread.astype(np.float64),
+            "blame": verdicts.blame,
+        }
+        return pd.DataFrame(columns, index=frame.index)
+
+    def runs(self) -> pd.DataFrame:
+        """The training and calibration rows, scalars only: what a later fit must not forget."""
+        x, y, split = (self.arrays[f"runs.{name}"] for name in ("x", "y", "split"))
+        return Examples(
+            self.inputs, self.outputs, x, y, split.astype(int), np.arange(len(x))
+        ).frame()

@@ -1,0 +1,238 @@
+"""Fitting and calibrating the scalar branches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from surrogate.arrays import Floats, under_prefix, with_prefix
+from surrogate.calibration import HeldOut, calibrate, sparsest_density
+from surrogate.descent import Descent
+from surrogate.examples import CALIBRATION, TRAIN, Examples, setting_groups
+from surrogate.features import CUTOFF, InputMap, standardisation, standardise
+from surrogate.networks import new_stack, run_stack
+from surrogate.scalars import mean_and_variance, split_heads
+from surrogate.scale import Scale
+from surrogate.support import Support, new_support
+
+MEMBERS = 8
+HIDDEN = (48, 48, 48)
+FOLDS, MEMBERS_PER_FOLD = 4, 4
+ENOUGH_CALIBRATION_ROWS = 100
+MAX_HELD_OUT_ROWS = 4000
+RATE, DECAY, BATCH, FOCUS = 0.01, 300.0, 256, 2.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How a fit is run."""
+
+    share: float  # of the usual number of steps
+    rng: np.random.Generator
+    device: torch.device
+    report: Callable[[str, int, int], None]  # stage, steps done, steps in all
+
+
+@dataclass(frozen=True)
+class _Rehearsal:
+    """Members that train without some rows, to show what unseen settings are like."""
+
+    members: slice
+    trained: NDArray[np.bool_]
+    held: NDArray[np.intp]
+
+
+def _plan_rehearsals(examples: Examples, rng: np.random.Generator) -> list[_Rehearsal]:
+    """With enough calibration rows the ensemble itself rehearses; else extra members, by folds."""
+    trained, calibration = examples.split == TRAIN, np.flatnonzero(examples.split == CALIBRATION)
+    if len(calibration):
+        return [_Rehearsal(slice(MEMBERS), trained, calibration[:MAX_HELD_OUT_ROWS])]
+    groups = setting_groups(examples.x)
+    fold = rng.permutation(groups.max() + 1)[groups] % FOLDS
+    first = MEMBERS + MEMBERS_PER_FOLD * np.arange(FOLDS + 1)
+    return [
+        _Rehearsal(
+            slice(first[i], first[i + 1]),
+            fold != i,
+            rng.permutation(np.flatnonzero(fold == i))[: MAX_HELD_OUT_ROWS // FOLDS],
+        )
+        for i in range(FOLDS)
+    ]
+
+
+def focal_weights(cutoff: Floats) -> Floats:
+    """Target-focal sampling: the rare runs with the highest cutoffs are drawn more often."""
+    rank = np.nan_to_num(cutoff, nan=-np.inf).argsort().argsort() / len(cutoff)
+    return np.asarray(1 + FOCUS * rank**6)
+
+
+def batches(chances: Floats, size: int, effort: Effort) -> Callable[[], Tensor]:
+    """Draws `[count, size]` row numbers: each network's by its own row of `chances`."""
+    running = np.cumsum(chances + 1e-12, 1)
+    running = torch.tensor(running / running[:, -1:], device="cpu")
+
+    def draw() -> Tensor:
+        # One draw from each equal slice of the probability: less noise than free draws.
+        points = (np.arange(size) + effort.rng.random((len(running), size))) / size
+        return torch.searchsorted(running, torch.from_numpy(points)).to(effort.device)
+
+    return draw
+
+
+def robust_likelihood(residual: Tensor, log_noise: Tensor) -> Tensor:
+    """Negative log likelihood with Gaussian core and exponential tails.
+
+    Weighting by the noise (Seitzer et al., arXiv 2203.09168) stops a network from writing off
+    what is hard to fit as noise.
+    """
+    log_noise = -6 + torch.nn.functional.softplus(log_noise + 6)
+    noise = log_noise.exp()
+    return (4 * torch.sqrt(1 + (residual / noise) ** 2 / 4) + log_noise) * noise.detach()
+
+
+def _starting_networks(
+    count: int, outcomes: int, width: int, start: Mapping[str, Floats], rng: np.random.Generator
+) -> dict[str, Floats]:
+    networks = new_stack(count * outcomes, (width, *HIDDEN, 2), rng)
+    networks[f"bias{len(HIDDEN)}"][..., 1] = -1.0
+    for name, trained in under_prefix("networks", start).items():
+        networks[name] = np.resize(trained, (count * outcomes, *trained.shape[1:]))
+    return networks
+
+
+class _Fit:
+    """The standardised data of one fit, and what held-out rows say about its networks."""
+
+    def __init__(
+        self, features: Floats, target: Floats, floor: Floats, rehearsals: list[_Rehearsal]
+    ) -> None:
+        self.features, self.target, self.floor = features, target, floor
+        self.rehearsals = rehearsals
+        self.held = np.concatenate([rehearsal.held for rehearsal in rehearsals])
+        self.outcomes = target.shape[1]
+
+    def rehearse(self, networks: Mapping[str, Floats]) -> tuple[Floats, Floats, Floats]:
+        """The mean, disagreement and log noise of the held-out rows, each `[n, k]`."""
+        parts = []
+        for each in self.rehearsals:
+            own = slice(
+                (each.members.start or 0) * self.outcomes, each.members.stop * self.outcomes
+            )
+            stack = {name: array[own] for name, array in networks.items()}
+            means, noise = split_heads(run_stack(stack, self.features[each.held]), self.outcomes)
+            parts.append((*mean_and_variance(means), noise.mean(0)))
+        mean, disagreement, log_noise = map(np.concatenate, zip(*parts, strict=True))
+        return np.maximum(mean, self.floor), disagreement, log_noise
+
+    def descend(
+        self, networks: dict[str, Floats], chances: Floats, steps: int, effort: Effort
+    ) -> dict[str, Floats]:
+        """Train, and keep for each outcome the step that suited the held-out rows best."""
+        rows = int(self.rehearsals[0].trained.sum())
+        features = torch.tensor(self.features, device=effort.device)
+        target = torch.tensor(np.nan_to_num(self.target), device=effort.device).float()
+        outcome = torch.arange(len(chances), device=effort.device)[:, None] % self.outcomes
+        floor = torch.tensor(self.floor, device=effort.device).float()[outcome] + 1e-5
+        draw = batches(chances, int(np.clip(rows // 2, 48, BATCH)), effort)
+
+        def loss(weights: dict[str, Tensor]) -> Tensor:
+            drawn = draw()
+            mean, log_noise = run_stack(weights, features[drawn]).unbind(2)
+            truth = target[drawn, outcome]
+            # Below detection, any lower value is right. A slight pull keeps the members together.
+            leniency = torch.where((truth <= floor) & (mean < floor), 0.1, 1.0)
+            return robust_likelihood((truth - mean) * leniency, log_noise).mean(1).sum()
+
+        descent = Descent(networks, effort.device)
+        checks = set(np.geomspace(min(10, steps), steps, 16).round().astype(int))
+        lowest = np.full(self.outcomes, np.inf)
+        for step in descent.run(loss, steps, RATE, min(DECAY / rows, 2.0)):
+            effort.report("Scalar branches", step, steps)
+            if step in checks:
+                now = descent.arrays()
+                error = np.abs(self.target[self.held] - self.rehearse(now)[0])
+                error = np.nansum(error**1.5, 0)
+                # Later steps win near ties: they are the less noisy.
+                better = np.resize(error < 1.01 * lowest, len(chances))
+                lowest = np.fmin(lowest, error)
+                for name, array in now.items():
+                    networks[name][better] = array[better]
+        return networks
+
+
+def fit_scalars(
+    examples: Examples,
+    input_map: InputMap,
+    scales: Mapping[str, Scale],
+    rejected_share: float,
+    effort: Effort,
+    start: Mapping[str, Floats],
+) -> tuple[dict[str, Floats], dict[str, Any]]:
+    """The arrays of `ScalarBranches`, and the held-out rows with their `[n, k]` predictions.
+
+    `start` holds the arrays of a model to go on from, or is empty.
+    """
+    trained = examples.split == TRAIN
+    own = [scales[name] for name in examples.outputs]
+    y = np.stack(
+        [scale.forward(column) for scale, column in zip(own, examples.y.T, strict=True)], 1
+    )
+    expanded = input_map.expand(examples.x)
+    standard = under_prefix("features", start) or standardisation(expanded[trained])
+    outcomes = under_prefix("outcomes", start) or {
+        "mean": np.nanmean(y[trained], 0),
+        "sd": np.nanstd(y[trained], 0),
+    }
+    outcomes["floor"] = np.array([np.log(s.floor) if s.log and s.floor else -np.inf for s in own])
+    rehearsals = _plan_rehearsals(examples, effort.rng)
+    fit = _Fit(
+        standardise(expanded, standard).astype(np.float32),
+        (y - outcomes["mean"]) / outcomes["sd"],
+        (outcomes["floor"] - outcomes["mean"]) / outcomes["sd"],
+        rehearsals,
+    )
+
+    count = rehearsals[-1].members.stop
+    # Members weigh the rows differently, so that they disagree where noise leaves room to.
+    chances = effort.rng.gamma(4.0, size=(count, len(own), len(y))) * np.isfinite(y).T * trained
+    for rehearsal in rehearsals:
+        chances[rehearsal.members] *= rehearsal.trained
+    if CUTOFF in examples.outputs:
+        cutoff = examples.outputs.index(CUTOFF)
+        chances[:, cutoff] *= focal_weights(y[:, cutoff])
+    networks = _starting_networks(count, len(own), expanded.shape[1], start, effort.rng)
+    steps = max(round(effort.share * np.clip(trained.sum() / 2, 300, 2000)), 10)
+    networks = fit.descend(networks, chances.reshape(-1, len(y)), steps, effort)
+
+    unit = input_map.to_unit(examples.x)
+    mean, disagreement, log_noise = fit.rehearse(networks)
+    truth = fit.target[fit.held]
+    uninformative = np.isnan(truth) | (np.maximum(truth, mean) <= fit.floor + 1e-5)
+    log_density, sparsest, novelty = _rehearse_support(unit, rehearsals, rejected_share, effort.rng)
+    held = HeldOut(np.nan_to_num(truth - mean), disagreement, log_noise, uninformative, log_density)
+    final = {name: array[: MEMBERS * len(own)].copy() for name, array in networks.items()}
+    arrays = (
+        with_prefix("features", standard)
+        | with_prefix("outcomes", outcomes)
+        | with_prefix("networks", final)
+        | with_prefix("support", new_support(unit[trained], effort.rng) | {"sparsest": sparsest})
+        | with_prefix("calibration", calibrate(held, novelty, rejected_share))
+    )
+    return arrays, {"rows": fit.held, "predicted": outcomes["mean"] + outcomes["sd"] * mean}
+
+
+def _rehearse_support(
+    unit: Floats, rehearsals: list[_Rehearsal], rejected_share: float, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """The held-out rows' log density, its lowest in-domain value, and the rows' novelty."""
+    folds = [(new_support(unit[each.trained], rng), unit[each.held]) for each in rehearsals]
+    log_density = np.concatenate(
+        [Support(arrays).log_density(np.clip(held, 0, 1)) for arrays, held in folds]
+    )
+    sparsest = np.array([sparsest_density(log_density, rejected_share)], np.float32)
+    novelty = [Support(arrays | {"sparsest": sparsest}).novelty(held) for arrays, held in folds]
+    return log_density, sparsest, np.concatenate(novelty)

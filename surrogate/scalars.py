@@ -1,0 +1,78 @@
+"""The scalar branches: for each outcome, an ensemble of networks with a mean and a noise head."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from surrogate.arrays import Array, Floats, Weights, namespace, under_prefix, working_precision
+from surrogate.calibration import calibrated_noise, gate_spread
+from surrogate.features import InputMap, standardise
+from surrogate.networks import run_stack
+from surrogate.support import Support
+
+
+class Belief(NamedTuple):
+    """What the ensemble holds about `n` settings, on the model's scale."""
+
+    mean: Array  # [n, k]
+    epistemic_sd: Array  # [n, k]
+    noise_sd: Array  # [n, k]
+    spread: Array  # [n], as the gate judges it
+
+
+def split_heads(outputs: Array, outcomes: int) -> tuple[Array, Array]:
+    """A stack's `[m * k, n, 2]` outputs as means and log noise, each `[m, n, k]`."""
+    heads = outputs.reshape(len(outputs) // outcomes, outcomes, *outputs.shape[1:]).swapaxes(1, 2)
+    return heads[..., 0], heads[..., 1]
+
+
+def mean_and_variance(members: Array) -> tuple[Array, Array]:
+    """Over the first axis. numpy and torch disagree on `var`, so it is written out."""
+    mean = members.sum(0) / len(members)
+    return mean, ((members - mean) ** 2).sum(0) / (len(members) - 1) + 1e-12
+
+
+class ScalarBranches:
+    """Evaluates all members of all outcomes in one pass, on arrays or tensors."""
+
+    def __init__(self, input_map: InputMap, arrays: Mapping[str, Floats]) -> None:
+        self.input_map = input_map
+        self.support = Support(under_prefix("support", arrays))
+        self.networks = Weights(under_prefix("networks", arrays))
+        self.constants = Weights(
+            {
+                **under_prefix("features", arrays),
+                **under_prefix("outcomes", arrays),
+                **under_prefix("calibration", arrays),
+            }
+        )
+
+    def network_inputs(self, x: Array) -> Array:
+        """`[n, d]` settings to `[n, f]` standardised features."""
+        return working_precision(standardise(self.input_map.expand(x), self.constants.like(x)))
+
+    def _heads(self, x: Array) -> tuple[Array, Array]:
+        outputs = run_stack(self.networks.like(x), self.network_inputs(x))
+        return split_heads(outputs, len(self.constants.arrays["sd"]))
+
+    def _in_units(self, standardised: Array) -> Array:
+        w = self.constants.like(standardised)
+        return namespace(standardised).maximum(w["mean"] + w["sd"] * standardised, w["floor"])
+
+    def mean(self, x: Array) -> Array:
+        """The `[n, k]` mean alone, which needs no distances."""
+        return self._in_units(self._heads(x)[0].mean(0))
+
+    def evaluate(self, x: Array) -> tuple[Belief, Array]:
+        """The belief, and each member's `[m, n, k]` deviation in standard deviations."""
+        w = self.constants.like(x)
+        means, log_noise = self._heads(x)
+        mean, disagreement = mean_and_variance(means)
+        noise = calibrated_noise(log_noise.sum(0) / len(log_noise), w)
+        novelty = self.support.novelty(self.input_map.to_unit(x))
+        belief = Belief(
+            self._in_units(mean),
+            w["sd"] * (w["gain"] * disagreement + w["edge"] * novelty[:, None]) ** 0.5,
+            w["sd"] * noise**0.5,
+            gate_spread(disagreement, noise, novelty, w),
+        )
+        return belief, (means - mean) / disagreement**0.5

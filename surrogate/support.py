@@ -1,0 +1,71 @@
+"""How well the training runs cover a setting: the distance-aware part of the spread.
+
+Networks that were trained alike agree with one another even in a hole in their data. The density
+of runs shows the hole. Settings here are in the unit cube of the model's domain.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from surrogate.arrays import Array, Floats, Weights, namespace, sigmoid, working_precision
+
+MAX_ANCHORS = 8192
+NEIGHBOURS = 20  # evenly spread runs under one kernel
+ONSET = 0.3  # novelty starts when the log density is this near its lowest in-domain value
+
+
+def bandwidth(runs: int, dimensions: int) -> float:
+    """The kernel's width, as a share of each range."""
+    share = (NEIGHBOURS / min(runs, MAX_ANCHORS)) ** (1 / dimensions)
+    return max(float(share / np.sqrt(2 * np.pi)), 0.03)
+
+
+def new_support(unit: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+    """The arrays of a `Support` around the `[n, d]` training settings."""
+    anchors = np.unique(unit.astype(np.float32), axis=0)
+    if len(anchors) > MAX_ANCHORS:
+        anchors = rng.choice(anchors, MAX_ANCHORS, replace=False)
+    return {"anchors": anchors, "sparsest": np.zeros(1, np.float32)}
+
+
+class Support:
+    """A kernel density of the training runs, corrected for the domain's walls."""
+
+    def __init__(self, arrays: Mapping[str, Floats]) -> None:
+        count, dimensions = arrays["anchors"].shape
+        self._width = bandwidth(count, dimensions)
+        self._even_sum = count * float(np.sqrt(2 * np.pi) * self._width) ** dimensions
+        # The next random run lands about 1 / count past the outermost one so far.
+        self._reach = min(0.02 + 2 / count, 0.08)
+        self._sparsest = float(arrays["sparsest"][0])
+        centred = (arrays["anchors"].T - 0.5) / self._width
+        # With these rows, one product gives minus half the squared distance to every anchor.
+        rows = [centred, -0.5 * (centred**2).sum(0, keepdims=True), np.ones((1, count))]
+        self._weights = Weights(
+            {
+                "anchors": np.ascontiguousarray(np.concatenate(rows), np.float32),
+                "ones": np.ones(count, np.float32),
+            }
+        )
+
+    def log_density(self, inside: Array) -> Array:
+        """`[n, d]` to `[n]`. Near 0 among evenly spread runs, and no lower next to any run."""
+        xp, w = namespace(inside), self._weights.like(inside)
+        centred = (inside - 0.5) / self._width
+        own = -0.5 * (centred * centred).sum(1)[:, None]
+        kernel = xp.concatenate([centred, xp.ones_like(own), own], 1) @ w["anchors"]
+        kernel = np.exp(kernel, out=kernel) if xp is np else kernel.exp()
+        slope = 1.7 / self._width  # makes the logistic function follow the normal distribution
+        mass_inside = (sigmoid(slope * inside) - sigmoid(slope * (inside - 1))).prod(1)
+        density = (kernel @ w["ones"]) / (self._even_sum * mass_inside)
+        return xp.log(density + xp.amax(kernel, 1) ** 8 + 1e-12)
+
+    def novelty(self, unit: Array) -> Array:
+        """`[n, d]` to `[n]`: 0 among the runs, 1 at their edge, then as distance squared."""
+        xp = namespace(unit)
+        unit = working_precision(xp.clip(unit, -100.0, 100.0))
+        inside = xp.clip(unit, 0.0, 1.0)
+        shortfall = xp.clip(1 + (self._sparsest - self.log_density(inside)) / ONSET, 0.0, None)
+        beyond = abs(unit - inside).sum(1) / self._reach
+        return 2 * shortfall**2 / (1 + shortfall) + beyond * (0.9 + 0.1 * beyond)
