@@ -252,7 +252,7 @@ class Request(BaseModel):
 
     type: Literal["request"] = "request"
     session: Name
-    clock_s: FiniteFloat  # the newest reading of the adapter's clock that the loop has seen
+    clock_s: FiniteFloat  # when it was sent, on the adapter's clock
     received: Count  # reports that reached the loop
     stored: Count  # reports on the loop's disk
     first: Count
