@@ -1,0 +1,1 @@
+"""A campaign's SQLite file, the single source of truth. docs/record.md describes it."""
