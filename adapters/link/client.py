@@ -12,9 +12,8 @@ import zmq
 
 from adapters.link import wire
 from adapters.link.conversation import Conversation, LinkError
-from adapters.link.security import Keys, checked_address, new_socket, secure_loop
+from adapters.link.security import Keys, checked_address, dial
 from adapters.protocol import (
-    MAX_REPLY_BYTES,
     Declaration,
     Hello,
     Limit,
@@ -56,25 +55,13 @@ class Link:
         self._conversation = Conversation(hello)
         self.complaints = wire.Complaints()
         self._unanswered_since_s = math.inf
+        self._dialled_s = time.monotonic()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         try:
-            self._socket = self._dial()
+            self._socket = dial(self._context, self.address, self._keys)
         except BaseException:
             self._context.destroy(linger=0)
             raise
-
-    def _dial(self) -> zmq.Socket[bytes]:
-        dealer = new_socket(self._context, zmq.DEALER, self.address, MAX_REPLY_BYTES)
-        dealer.reconnect_ivl = 50
-        if self._keys:
-            secure_loop(dealer, self._keys)
-        try:
-            dealer.connect(self.address)
-        except zmq.ZMQError as error:
-            dealer.close()
-            raise LinkError(f"Cannot connect to {self.address}: {error.strerror}.") from None
-        self._dialled_s = time.monotonic()
-        return dealer
 
     def connect(
         self, open_shots: Iterable[int] = (), known_reports: Iterable[str] = (), wait_s: float = 10
@@ -198,7 +185,8 @@ class Link:
         elif now_s > max(self._unanswered_since_s, self._dialled_s) + REDIAL_S:
             # ZeroMQ does not reconnect after an oversized message, and is slow to see a dead host.
             self._socket.close()
-            self._socket = self._dial()
+            self._socket = dial(self._context, self.address, self._keys)
+            self._dialled_s = now_s
         return bool(ready)
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ import zmq
 import zmq.auth
 from zmq.utils import z85
 
+from adapters.protocol import MAX_REPLY_BYTES
 from surrogate.errors import InputError
 
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
@@ -130,11 +131,22 @@ def new_socket(
     return socket
 
 
-def secure_loop(socket: zmq.Socket[bytes], keys: Keys) -> None:
-    if len(keys.allowed) != 1:
+def dial(context: zmq.Context[Any], address: str, keys: Keys | None) -> zmq.Socket[bytes]:
+    """The loop's socket, on its way to an adapter."""
+    if keys and len(keys.allowed) != 1:
         raise InputError("A loop's keys must allow one adapter: leave one file in allowed/.")
-    socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
-    (socket.curve_serverkey,) = keys.allowed
+    socket = new_socket(context, zmq.DEALER, address, MAX_REPLY_BYTES)
+    socket.reconnect_ivl = 50
+    if keys:
+        socket.curve_publickey, socket.curve_secretkey = keys.public, keys.secret
+        (socket.curve_serverkey,) = keys.allowed
+    try:
+        socket.connect(address)
+    except zmq.ZMQError as error:
+        socket.close()
+        cure = "Give the adapter's host and port."
+        raise InputError(f"Cannot connect to {address}: {error.strerror}. {cure}") from None
+    return socket
 
 
 class Doorkeeper:
