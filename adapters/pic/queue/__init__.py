@@ -1,0 +1,1 @@
+"""The PIC queue: back ends, tasks, the executors that run them, and the adapter in front."""

@@ -1,0 +1,73 @@
+"""Running another program for a back end, and ending it together with its children."""
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from adapters.pic.queue.result import LOG_NAME, RunError
+
+
+def kill_descendants(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+def run_program(
+    command: Sequence[str],
+    folder: Path,
+    *,
+    stall_s: float,
+    stdin: str = "",
+    environment: Mapping[str, str] | None = None,
+) -> None:
+    """Run an argument list in `folder`, without a shell, and append what it prints to the log.
+
+    It counts as hung once nothing in the folder has changed for `stall_s`.
+    """
+    with (folder / LOG_NAME).open("ab") as log:
+        try:
+            program = subprocess.Popen(
+                command,
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **(environment or {})},
+            )
+        except OSError as error:
+            raise RunError("crashed", f"Could not start {command[0]!r}: {error}") from error
+    unsent: bytes | None = stdin.encode()
+    last_activity, last_change = None, time.monotonic()
+    while program.returncode is None:
+        try:
+            program.communicate(unsent, timeout=min(stall_s / 4, 60))
+        except subprocess.TimeoutExpired:
+            unsent = None
+            if (activity := _activity(folder)) != last_activity:
+                last_activity, last_change = activity, time.monotonic()
+            elif time.monotonic() - last_change > stall_s:
+                kill_descendants(psutil.Process(program.pid))
+                program.kill()
+                program.wait()
+                raise RunError(
+                    "hung", f"{command[0]} wrote nothing for {stall_s:g} s (stall_s)."
+                ) from None
+    if program.returncode:
+        raise RunError("crashed", f"{command[0]} ended with status {program.returncode}.")
+
+
+def _activity(folder: Path) -> set[tuple[Path, int, int]]:
+    """Sizes and times of the files. They are compared with each other, since clocks may differ."""
+    seen = set()
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            seen.add((path, status.st_size, status.st_mtime_ns))
+    return seen
