@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surrogate.arrays import Array, Floats, in_chunks, namespace
-from surrogate.calibration import LEVEL, half_width
+from surrogate.arrays import Array, Floats, in_chunks, namespace, under_prefix
+from surrogate.calibration import LEVEL, calibrated_noise, half_width
 from surrogate.errors import InputError
 from surrogate.examples import Examples, Table, as_frame, source_of
-from surrogate.features import PHYSICS_INPUTS, InputMap
+from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, InputMap
 from surrogate.gate import Gate
 from surrogate.scalars import Belief, ScalarBranches
+from surrogate.spectrum import LOWEST_SPEED, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model
 from surrogate.tables import find_columns, has_column, place
 
 logger = logging.getLogger(__name__)
 
-_CHUNK_ROWS = 96
+_CHUNK_ROWS, _CHUNK_SPECTRA = 96, 16
+_PREDICTED_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400)
+_NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
 
 
 class Ensemble:
@@ -37,7 +40,9 @@ class Ensemble:
         self.card = card.model_copy(update={"hash": self.hash})
         self.inputs, self.outputs = card.inputs, card.outputs
         self.domain, self.constants, self.scales = card.domain, card.constants, card.scales
-        self.has_spectrum = False
+        shape = under_prefix("spectrum", arrays)
+        self.has_spectrum = bool(shape)
+        self._spectrum = SpectrumBranch(shape) if shape else None
         self.input_map = InputMap(card.domain, card.scales, card.constants, card.features)
         self.scalars = ScalarBranches(self.input_map, arrays)
         threshold = float(arrays["calibration.threshold"][0])
@@ -51,6 +56,10 @@ class Ensemble:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model as a folder, replacing a model that is there."""
         save_model(Path(path), self.card, self.arrays)
+
+    def described(self, **entries: Any) -> "Ensemble":
+        """The same model, with other `provenance` or `test_figures` on its card."""
+        return Ensemble(self.card.model_copy(update=entries), self.arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ensemble, (self.card, self.arrays)
@@ -97,6 +106,63 @@ class Ensemble:
         """`[n, k]` run-to-run scatter on the model's scale."""
         return self.belief(x).noise_sd
 
+    @property
+    def spectrum_branch(self) -> SpectrumBranch:
+        """The branch that predicts spectra. An error if the model has none."""
+        if self._spectrum is None:
+            raise InputError(_NO_SPECTRUM)
+        return self._spectrum
+
+    def cutoff_and_flux(self, values: Array) -> tuple[Array, Array]:
+        """The logarithms of those two among `[..., k]` outcomes, kept within reason."""
+        xp = namespace(values)
+        if CUTOFF not in self.outputs:
+            raise InputError(_NO_SPECTRUM)
+        cutoff = values[..., self.outputs.index(CUTOFF)]
+        if not self.scales[CUTOFF].log:
+            cutoff = xp.log(xp.clip(cutoff, 1e-6, None))
+        has_flux = FLUX in self.outputs
+        flux = values[..., self.outputs.index(FLUX)] if has_flux else xp.zeros_like(cutoff)
+        return xp.clip(cutoff, -14.0, 14.0), xp.clip(flux, -80.0, 80.0)
+
+    def member_spectra(self, x: Array, energy_mev: Array) -> Array:
+        """`[m, n, e]` dN/dE at `[e]` energies, each true to its member's cutoff and flux."""
+        branch, x = self.spectrum_branch, self._checked(x)
+        xp = namespace(x)
+        energy = np.asarray(energy_mev) if xp is np else xp.as_tensor(energy_mev).to(x)
+
+        def by_row(rows: Array) -> tuple[Array]:
+            cutoff, flux = self.cutoff_and_flux(self.members(rows))
+            components, height, _ = branch.shapes(self.input_map.expand(rows))
+            logged = branch.place(branch.curves(components), height, cutoff, flux, energy)
+            return (xp.exp(xp.clip(logged + fusion(energy, cutoff), None, 80.0)).swapaxes(0, 1),)
+
+        if xp is np:
+            return in_chunks(by_row, x, _CHUNK_SPECTRA)[0].swapaxes(0, 1)
+        return xp.cat([by_row(rows)[0] for rows in x.split(256)]).swapaxes(0, 1)
+
+    def spectra(self, x: Array, energy_mev: Array) -> SpectrumForecast:
+        """The spectrum of one new run, with its band, at `[e]` or `[n, e]` energies. In numpy."""
+        branch, x = self.spectrum_branch, self._checked(np.asarray(x))
+        energy = np.broadcast_to(np.asarray(energy_mev, float), (len(x), np.shape(energy_mev)[-1]))
+        w = branch.weights.arrays
+
+        def by_row(index: Array) -> tuple[Floats, Floats]:
+            cutoff, flux = self.cutoff_and_flux(self.members(x[index]))
+            expanded = self.input_map.expand(x[index])
+            centre, disagreement, head = branch.summarise(expanded, cutoff, flux, energy[index])
+            noise = calibrated_noise(branch.log_noise(head, cutoff.mean(0), energy[index]), w)
+            return centre, np.sqrt(noise + w["gain"] * disagreement)
+
+        centre, sd = in_chunks(by_row, np.arange(len(x)), _CHUNK_SPECTRA)
+        belief = self.belief(x)
+        total_sd = np.hypot(belief.epistemic_sd, belief.noise_sd)
+        cutoff, higher = (self.cutoff_and_flux(v)[0] for v in (belief.mean, belief.mean + total_sd))
+        cutoff_dof = self.arrays["calibration.dof"][self.outputs.index(CUTOFF)]
+        return SpectrumForecast(
+            energy, centre, sd, float(w["dof"][0]), cutoff, higher - cutoff, float(cutoff_dof)
+        )
+
     def settings(self, table: Table) -> Floats:
         """A table's inputs as `[n, d]`, checked."""
         frame = as_frame(table)
@@ -131,8 +197,11 @@ class Ensemble:
             columns.append(np.where(scale.log & (restored < 1.001 * scale.floor), 0.0, restored))
         return np.stack(columns, -1)
 
-    def predict(self, table: Table, level: float = LEVEL) -> pd.DataFrame:
-        """The inputs; `Y`, `Y_lo` and `Y_hi` for each outcome; and the gate's verdict."""
+    def predict(self, table: Table, level: float = LEVEL, spectra: bool = False) -> pd.DataFrame:
+        """The inputs; `Y`, `Y_lo` and `Y_hi` for each outcome; and the gate's verdict.
+
+        With `spectra`, also the array columns `energy_mev`, `spectrum` and its `_lo` and `_hi`.
+        """
         if not 0 < level < 1:
             raise InputError(f"The level is {level}. Give a share between 0 and 1, such as 0.95.")
         frame = as_frame(table)
@@ -149,7 +218,16 @@ class Ensemble:
             "spread": verdicts.spread.astype(np.float64),
             "blame": verdicts.blame,
         }
+        if spectra:
+            columns |= self._spectrum_columns(x, belief, level)
         return pd.DataFrame(columns, index=frame.index)
+
+    def _spectrum_columns(self, x: Floats, belief: Belief, level: float) -> dict[str, list[Floats]]:
+        reach = np.exp(self.cutoff_and_flux(self.interval(belief, level)[1])[0])
+        forecast = self.spectra(x, 1.05 * reach[:, None] * _PREDICTED_SPEEDS**2)
+        curves = (forecast.energy_mev, forecast.values(), *forecast.band(level))
+        names = ("energy_mev", "spectrum", "spectrum_lo", "spectrum_hi")
+        return {name: list(curve) for name, curve in zip(names, curves, strict=True)}
 
     def runs(self) -> pd.DataFrame:
         """The training and calibration rows, scalars only: what a later fit must not forget."""

@@ -1,5 +1,6 @@
 """From a user's table to the rows that a model learns from, or is judged on."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Sequence
@@ -56,11 +57,17 @@ class Examples:
         return frame.assign(split=np.array(SPLITS)[self.split])
 
 
+def tables_of(table: Table) -> list[Table]:
+    """The tables in a list of files or frames, or else the one table."""
+    is_several = isinstance(table, list | tuple) and table and not isinstance(table[0], dict)
+    return list(table) if is_several else [table]
+
+
 def as_frame(table: Table) -> pd.DataFrame:
     """One DataFrame, with a unique index, from any form of `Table`."""
     if isinstance(table, str | PathLike):
         return read_table(Path(table))
-    if isinstance(table, list | tuple) and table and not isinstance(table[0], dict):
+    if tables_of(table)[0] is not table:
         frames = [as_frame(part) for part in table]
         if len(frames) == 1:
             return frames[0]
@@ -76,6 +83,21 @@ def as_frame(table: Table) -> pd.DataFrame:
 def source_of(frame: pd.DataFrame) -> str:
     """What messages call the table."""
     return str(frame.attrs.get("source", "The table"))
+
+
+def table_name(frame: pd.DataFrame) -> str:
+    """The table's file name, without the folders: what a model says about its origin."""
+    return Path(frame.attrs.get("source", "table")).name
+
+
+def describe_table(frame: pd.DataFrame) -> dict[str, Any]:
+    """A table's name and size, a hash of its numbers, and the solver versions that it names."""
+    numbers = np.ascontiguousarray(frame.select_dtypes("number").to_numpy(float, na_value=np.nan))
+    digest = hashlib.sha256(numbers.tobytes()).hexdigest()[:16]
+    described = {"name": table_name(frame), "rows": len(frame), "sha256": digest}
+    if "solver_version" in frame:
+        described["solver_versions"] = sorted(map(str, frame["solver_version"].dropna().unique()))
+    return described
 
 
 def _numeric_names(frame: pd.DataFrame) -> list[str]:
@@ -124,7 +146,8 @@ def _is_category(column: pd.Series) -> bool:
     return pd.api.types.is_string_dtype(column) and column.nunique() > 1
 
 
-def _read_split(frame: pd.DataFrame) -> NDArray[Any]:
+def read_split(frame: pd.DataFrame) -> NDArray[Any]:
+    """Each row's place in `SPLITS`. Without a `split` column, or a word in it, a row trains."""
     if not has_column(frame, "split"):
         return np.full(len(frame), TRAIN)
     words = frame[find_header(frame, "split")].astype("string").fillna("").str.strip().str.lower()
@@ -136,6 +159,12 @@ def _read_split(frame: pd.DataFrame) -> NDArray[Any]:
             f"{', '.join(SPLITS)}. Correct it, or rename the column."
         )
     return np.asarray(codes, dtype=int)
+
+
+def with_blank_outcomes(frame: pd.DataFrame, outputs: Sequence[str]) -> pd.DataFrame:
+    """The table, with a blank column for each output that it lacks, unless it lacks them all."""
+    absent = [name for name in outputs if not has_column(frame, name)]
+    return frame.assign(**dict.fromkeys(absent, np.nan)) if len(absent) < len(outputs) else frame
 
 
 def read_examples(frame: pd.DataFrame, inputs: Sequence[str], outputs: Sequence[str]) -> Examples:
@@ -153,7 +182,7 @@ def read_examples(frame: pd.DataFrame, inputs: Sequence[str], outputs: Sequence[
             place(frame, frame.index[np.argmin(usable)]),
         )
     everything = Examples(
-        tuple(inputs), tuple(outputs), x, y, _read_split(frame), frame.index.to_numpy()
+        tuple(inputs), tuple(outputs), x, y, read_split(frame), frame.index.to_numpy()
     )
     return everything.where(usable)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -171,8 +170,8 @@ def fit_scalars(
     rejected_share: float,
     effort: Effort,
     start: Mapping[str, Floats],
-) -> tuple[dict[str, Floats], dict[str, Any]]:
-    """The arrays of `ScalarBranches`, and the held-out rows with their `[n, k]` predictions.
+) -> tuple[dict[str, Floats], Floats]:
+    """The arrays of `ScalarBranches`, and `[n, k]` predictions: NaN but for held-out rows.
 
     `start` holds the arrays of a model to go on from, or is empty.
     """
@@ -222,7 +221,9 @@ def fit_scalars(
         | with_prefix("support", new_support(unit[trained], effort.rng) | {"sparsest": sparsest})
         | with_prefix("calibration", calibrate(held, novelty, rejected_share))
     )
-    return arrays, {"rows": fit.held, "predicted": outcomes["mean"] + outcomes["sd"] * mean}
+    predicted = np.full(y.shape, np.nan)
+    predicted[fit.held] = outcomes["mean"] + outcomes["sd"] * mean
+    return arrays, predicted
 
 
 def _rehearse_support(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from surrogate.arrays import Array, Floats, Weights, namespace, under_prefix, working_precision
 from surrogate.calibration import calibrated_noise, gate_spread
+from surrogate.correction import correct
 from surrogate.features import InputMap, standardise
 from surrogate.networks import run_stack
 from surrogate.support import Support
@@ -38,6 +39,7 @@ class ScalarBranches:
         self.input_map = input_map
         self.support = Support(under_prefix("support", arrays))
         self.networks = Weights(under_prefix("networks", arrays))
+        self._correction = Weights(under_prefix("correction", arrays))
         self.constants = Weights(
             {
                 **under_prefix("features", arrays),
@@ -51,16 +53,23 @@ class ScalarBranches:
         return working_precision(standardise(self.input_map.expand(x), self.constants.like(x)))
 
     def _heads(self, x: Array) -> tuple[Array, Array]:
+        if self._correction.arrays:
+            x = self.input_map.from_unit(
+                self.input_map.to_unit(x) + self._correction.like(x)["shift"]
+            )
         outputs = run_stack(self.networks.like(x), self.network_inputs(x))
         return split_heads(outputs, len(self.constants.arrays["sd"]))
 
-    def _in_units(self, standardised: Array) -> Array:
+    def _on_model_scale(self, standardised: Array) -> Array:
         w = self.constants.like(standardised)
         return namespace(standardised).maximum(w["mean"] + w["sd"] * standardised, w["floor"])
 
     def mean(self, x: Array) -> Array:
         """The `[n, k]` mean alone, which needs no distances."""
-        return self._in_units(self._heads(x)[0].mean(0))
+        mean = self._heads(x)[0].mean(0)
+        if self._correction.arrays:
+            mean = correct(self.input_map.to_unit(x), mean, self._correction.like(x))[0]
+        return self._on_model_scale(mean)
 
     def evaluate(self, x: Array) -> tuple[Belief, Array]:
         """The belief, and each member's `[m, n, k]` deviation in standard deviations."""
@@ -68,11 +77,17 @@ class ScalarBranches:
         means, log_noise = self._heads(x)
         mean, disagreement = mean_and_variance(means)
         noise = calibrated_noise(log_noise.sum(0) / len(log_noise), w)
-        novelty = self.support.novelty(self.input_map.to_unit(x))
-        belief = Belief(
-            self._in_units(mean),
-            w["sd"] * (w["gain"] * disagreement + w["edge"] * novelty[:, None]) ** 0.5,
-            w["sd"] * noise**0.5,
-            gate_spread(disagreement, noise, novelty, w),
-        )
-        return belief, (means - mean) / disagreement**0.5
+        unit = self.input_map.to_unit(x)
+        novelty = self.support.novelty(unit)
+        spread = gate_spread(disagreement, noise, novelty, w)
+        variance = w["gain"] * disagreement + w["edge"] * novelty[:, None]
+        deviations = (means - mean) / disagreement**0.5
+        if self._correction.arrays:
+            tuning = self._correction.like(x)
+            mean, added, draws = correct(unit, mean, tuning)
+            deviations = deviations * variance**0.5 + draws
+            deviations = deviations / mean_and_variance(deviations)[1] ** 0.5
+            variance = variance + added
+            noise = namespace(x).where(tuning["noise"] > 0, tuning["noise"], noise)
+        sds = w["sd"] * variance**0.5, w["sd"] * noise**0.5
+        return Belief(self._on_model_scale(mean), *sds, spread), deviations

@@ -3,37 +3,46 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import PurePath
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from surrogate.arrays import under_prefix, with_prefix
+from surrogate.arrays import Floats, under_prefix, with_prefix
 from surrogate.descent import find_device
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
+from surrogate.evaluation import evaluate, outcome_figures
 from surrogate.examples import (
     CALIBRATION,
+    TEST,
     TRAIN,
     Examples,
     Table,
     as_frame,
     choose_columns,
+    describe_table,
     read_examples,
+    read_split,
     set_constants_aside,
     setting_groups,
     source_of,
+    table_name,
+    tables_of,
 )
-from surrogate.features import InputMap, applicable_features
+from surrogate.features import CUTOFF, InputMap, applicable_features
 from surrogate.scalar_training import ENOUGH_CALIBRATION_ROWS, Effort, fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
+from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
+from surrogate.spectrum_training import MAX_SPECTRA, SpectrumRuns, calibrate_band, fit_spectrum
 from surrogate.storage import Card
+from surrogate.tables import find_header
 
 logger = logging.getLogger(__name__)
 
 EFFORTS = {"low": 0.3, "normal": 1.0, "high": 3.0}
-MIN_SETTINGS = 12
+MIN_SETTINGS, MIN_SPECTRA = 12, 20
 MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 200_000, 50, 16
 _ROWS_FOR_ONE_HOLD_OUT = 1000
 
@@ -64,27 +73,92 @@ def train(
     plan = _effort(effort, seed, device, progress)
     if not 0.001 <= rejected_share <= 0.5:
         raise InputError(f"The rejected share is {rejected_share}. Give one from 0.001 to 0.5.")
-    frame = as_frame(table)
-    source = source_of(frame)
+    parts = [as_frame(part) for part in tables_of(table)]
+    frame = as_frame(parts)
+    row_spectra = read_spectra(frame) if spectra and has_spectra(frame) else None
     if start is not None:
         inputs, outputs = inputs or start.inputs, outputs or start.outputs
-    examples = read_examples(frame, *choose_columns(frame, inputs, outputs))
-    _check_size(examples, source)
-    examples, constants = set_constants_aside(examples)
-    learning = _assign_calibration(examples.where(examples.split <= CALIBRATION), plan.rng)
-    card = _describe(learning, constants, physics_features, start)
-    warm = start is not None and (start.inputs, start.outputs) == (card.inputs, card.outputs)
+    if row_spectra is not None:
+        frame = with_cutoffs(frame, row_spectra)
+    inputs, outputs = choose_columns(frame, inputs, outputs)
+    if row_spectra is not None and CUTOFF not in outputs:
+        if find_header(frame, CUTOFF) in [find_header(frame, name) for name in inputs + outputs]:
+            raise InputError(f"To learn spectra, name the cutoff {CUTOFF!r} among the outputs.")
+        logger.info("%s joins the outputs, as spectra are learned up to it.", CUTOFF)
+        outputs = (*outputs, CUTOFF)
 
+    examples = read_examples(frame, inputs, outputs)
+    examples = _assign_calibration(examples.where(examples.split <= CALIBRATION), plan.rng)
+    _check_size(examples, source_of(frame))
+    examples, constants = set_constants_aside(examples)
+    if start is not None and (start.inputs, start.outputs) != (examples.inputs, examples.outputs):
+        start = None
+    card = _describe(examples, constants, physics_features, start)
     input_map = InputMap(card.domain, card.scales, card.constants, card.features)
-    earlier = start.arrays if start is not None and warm else {}
-    arrays, _ = fit_scalars(learning, input_map, card.scales, rejected_share, plan, earlier)
-    arrays |= {"runs.x": learning.x, "runs.y": learning.y, "runs.split": learning.split * 1.0}
-    provenance: dict[str, Any] = {
-        "tables": [PurePath(part).name for part in source.split(" + ")],
+    earlier = {} if start is None else start.arrays
+    arrays, held_out = fit_scalars(examples, input_map, card.scales, rejected_share, plan, earlier)
+    arrays |= {"runs.x": examples.x, "runs.y": examples.y, "runs.split": examples.split * 1.0}
+    ensemble = Ensemble(card, arrays)
+    if row_spectra is not None:
+        ensemble = _add_spectrum(ensemble, examples, row_spectra, held_out, plan)
+
+    provenance = {
+        "tables": [describe_table(part) for part in parts],
+        "training_rows": int((examples.split == TRAIN).sum()),
+        "calibration_rows": int((examples.split == CALIBRATION).sum()),
         "seed": seed,
         "effort": effort,
+        "loopctl": version("loopctl"),
     }
-    return Ensemble(card.model_copy(update={"provenance": provenance}), arrays)
+    figures = _test_figures(ensemble, parts, examples, held_out)
+    return ensemble.described(provenance=provenance, test_figures=figures)
+
+
+def _add_spectrum(
+    ensemble: Ensemble, examples: Examples, spectra: "pd.Series", held_out: Floats, effort: Effort
+) -> Ensemble:
+    """The ensemble with a spectrum branch, fitted and calibrated on separate rows."""
+    usable = has_shape(examples, spectra)
+    if usable.sum() < MIN_SPECTRA:
+        logger.warning(
+            "Only %d rows have a spectrum with signal, and %d are needed: the model predicts none.",
+            usable.sum(),
+            MIN_SPECTRA,
+        )
+        return ensemble
+    held = usable & (examples.split == CALIBRATION) & np.isfinite(held_out).all(1)
+    if held.sum() < MIN_SPECTRA:
+        groups = setting_groups(examples.x)
+        order = np.argsort(effort.rng.permutation(groups.max() + 1)[groups])
+        held[order[usable[order]][: usable.sum() // 5]] = True
+    trained = usable & ~held
+    trained = effort.rng.permutation(np.flatnonzero(trained))[:MAX_SPECTRA]
+    arrays = fit_spectrum(SpectrumRuns.of(ensemble, examples.where(trained), spectra), effort)
+    # After cross-validation the members have seen every row, so centre them on the folds' means.
+    members = ensemble.members(examples.x[held])
+    members += np.nan_to_num(held_out[held] - members.mean(0))
+    runs = SpectrumRuns.of(ensemble, examples.where(held), spectra)
+    arrays |= calibrate_band(arrays, runs, *ensemble.cutoff_and_flux(members))
+    return Ensemble(ensemble.card, ensemble.arrays | with_prefix("spectrum", arrays))
+
+
+def _test_figures(
+    ensemble: Ensemble, parts: list[pd.DataFrame], examples: Examples, held_out: Floats
+) -> dict[str, Any]:
+    """Figures on each table's test rows. Without any, those of the rows held out to calibrate."""
+    figures = {
+        table_name(part): evaluate(ensemble, part)
+        for part in parts
+        if (read_split(part) == TEST).sum() > 1
+    }
+    outcomes = {
+        name: outcome_figures(ensemble, k, examples.y[:, k], held_out)
+        for k, name in enumerate(ensemble.outputs)
+    }
+    method = "calibration rows" if (examples.split == CALIBRATION).any() else "cross-validation"
+    return figures or {
+        method: {"rows": int(np.isfinite(held_out[:, 0]).sum()), "outcomes": outcomes}
+    }
 
 
 def extend(
@@ -93,19 +167,25 @@ def extend(
     seed: int = 0,
     effort: str | float = "low",
     progress: Progress | None = None,
+    **options: Any,
 ) -> Ensemble:
     """The model retrained on its own runs and on further ones of the same kind.
 
     The domain and the gate grow to take in the new runs. The spectrum's shape is kept as it is.
+    `options` go to `train`.
     """
-    new = read_examples(as_frame(table), ensemble.inputs, ensemble.outputs)
+    if "fine_tunes" in ensemble.card.provenance:
+        raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
+    frame = as_frame(table)
+    new = read_examples(frame, ensemble.inputs, ensemble.outputs)
     new = new.where(new.split <= CALIBRATION)
     rows = pd.concat([ensemble.runs(), new.frame()], ignore_index=True)
     rows = rows.drop_duplicates([*ensemble.inputs, *ensemble.outputs])
-    grown = train(rows, None, None, False, seed, effort, progress, start=ensemble)
-    provenance = grown.card.provenance | {"tables": [], "extends": ensemble.hash}
+    grown = train(rows, None, None, False, seed, effort, progress, start=ensemble, **options)
+    tables = [*ensemble.card.provenance.get("tables", []), describe_table(frame)]
+    provenance = grown.card.provenance | {"tables": tables, "extends": ensemble.hash}
     shape = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
-    return Ensemble(grown.card.model_copy(update={"provenance": provenance}), grown.arrays | shape)
+    return Ensemble(grown.card, grown.arrays | shape).described(provenance=provenance)
 
 
 def _effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:
@@ -149,6 +229,8 @@ def _assign_calibration(examples: Examples, rng: np.random.Generator) -> Example
     """Keep the table's calibration rows if they suffice. Else hold some out, or use folds."""
     if (examples.split == CALIBRATION).sum() >= ENOUGH_CALIBRATION_ROWS:
         return examples
+    if not len(examples.x):
+        return examples
     groups = setting_groups(examples.x)
     split = np.full(len(groups), TRAIN)
     if groups.max() >= _ROWS_FOR_ONE_HOLD_OUT:
@@ -169,7 +251,7 @@ def _describe(
     for name, column in zip(examples.outputs, examples.y.T, strict=True):
         scales[name] = output_scale(name, column[np.isfinite(column)])
     features = applicable_features(examples.inputs, constants) if physics_features else ()
-    if start is not None and (start.inputs, start.outputs) == (examples.inputs, examples.outputs):
+    if start is not None:
         # The weights fit the old scales. Only a floor may be new, for a first zero.
         columns = dict(zip(scales, [*examples.x.T, *examples.y.T], strict=True))
         for name, old in start.scales.items():

@@ -1,0 +1,164 @@
+"""The commands that make and use an ensemble: train, predict, evaluate and map."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loopctl.cli.app import app
+from loopctl.cli.output import JsonFlag, emit, progress_console, split_names
+from surrogate.errors import InputError
+
+ModelOption = Annotated[
+    Path | None, typer.Option("--model", "-m", help="A model's folder. Default: the shipped model.")
+]
+_FIGURE_LABELS = {
+    "r2": "R2 {:.4f}",
+    "r2_log": "R2 of the log {:.4f}",
+    "median_relative_error": "median error {:.1%}",
+    "median_r2_log": "median R2 of the log {:.4f}",
+    "median_wasserstein_mev": "median Wasserstein distance {:.3g} MeV",
+    "coverage_95": "the 95% interval holds {:.1%}",
+}
+
+
+class Effort(StrEnum):
+    LOW = "low"
+    NORMAL = "normal"
+    HIGH = "high"
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    from rich.progress import Progress, TaskID
+
+    tasks: dict[str, TaskID] = {}
+    with Progress(console=progress_console) as bar:
+
+        def report(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                tasks[stage] = bar.add_task(stage)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield report
+
+
+def _figure_lines(title: str, figures: Mapping[str, Any]) -> list[str]:
+    lines = [f"{title} ({figures['rows']} rows):"]
+    spectrum = {"spectrum": figures["spectrum"]} if "spectrum" in figures else {}
+    for name, own in (figures["outcomes"] | spectrum).items():
+        said = [text.format(own[key]) for key, text in _FIGURE_LABELS.items() if key in own]
+        lines.append(f"  {name}: {', '.join(said)}")
+    if "rejected_share" in figures:
+        lines.append(f"  the gate rejects {figures['rejected_share']:.1%}")
+    return lines
+
+
+def _model_path(name: Path | None) -> Path | None:
+    return None if name == Path("shipped") and not name.exists() else name
+
+
+@app.command()
+def train(
+    tables: Annotated[list[Path], typer.Argument(help="Tables of runs or shots.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the model.")],
+    inputs: Annotated[str | None, typer.Option(help="Input columns: A,B.")] = None,
+    outputs: Annotated[str | None, typer.Option(help="Outcome columns: Y,Z.")] = None,
+    spectra: Annotated[bool, typer.Option(help="Learn the spectra, if there are any.")] = True,
+    effort: Annotated[Effort, typer.Option(help="How long to train.")] = Effort.NORMAL,
+    extend: Annotated[
+        Path | None, typer.Option(help="Add the runs to this model's own ('shipped' or a folder).")
+    ] = None,
+    fine_tune: Annotated[
+        Path | None, typer.Option(help="Correct this model to the table ('shipped' or a folder).")
+    ] = None,
+    rejected_share: Annotated[
+        float, typer.Option(help="The most that the gate may reject of in-domain settings.")
+    ] = 0.05,
+    device: Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")] = "cpu",
+    seed: int = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train an ensemble on tables of runs or shots, or extend or fine-tune one."""
+    from surrogate import training, transfer
+    from surrogate.ensemble import Ensemble
+    from surrogate.storage import check_destination
+
+    check_destination(out)
+    if (extend and fine_tune) or ((extend or fine_tune) and (inputs or outputs)):
+        raise InputError(
+            "Give only one of --extend, --fine-tune and --inputs/--outputs: "
+            "an existing model brings its own columns."
+        )
+    with _progress_bar() as report:
+        if fine_tune:
+            ensemble = transfer.fine_tune(Ensemble.load(_model_path(fine_tune)), tables, seed)
+        elif extend:
+            base = Ensemble.load(_model_path(extend))
+            ensemble = training.extend(
+                base,
+                tables,
+                seed,
+                effort.value,
+                report,
+                device=device,
+                rejected_share=rejected_share,
+            )
+        else:
+            ensemble = training.train(
+                tables,
+                split_names(inputs),
+                split_names(outputs),
+                spectra,
+                seed,
+                effort.value,
+                report,
+                device=device,
+                rejected_share=rejected_share,
+            )
+    ensemble.save(out)
+    lines = [f"Saved {out}: {', '.join(ensemble.inputs)} -> {', '.join(ensemble.outputs)}"]
+    for title, figures in ensemble.card.test_figures.items():
+        lines += _figure_lines(f"Held out, {title}", figures)
+    result = {"model": str(out), "has_spectrum": ensemble.has_spectrum}
+    emit(result | ensemble.card.model_dump(), as_json, "\n".join(lines))
+
+
+@app.command()
+def predict(
+    cases: Annotated[Path, typer.Argument(help="A table with a column for each input.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The table to write.")],
+    model: ModelOption = None,
+    level: Annotated[float, typer.Option(help="The share of new runs an interval holds.")] = 0.95,
+    spectra: Annotated[bool, typer.Option(help="Add spectra (.parquet, .h5, .jsonl).")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Predict outcomes with intervals, and say where the model is out of its depth."""
+    from surrogate.ensemble import Ensemble
+    from surrogate.tables import check_writable, write_table
+
+    check_writable(out)
+    if out.exists() and cases.exists() and out.samefile(cases):
+        raise InputError(f"{out} is the table of cases, and would be lost. Choose another name.")
+    ensemble = Ensemble.load(_model_path(model))
+    predicted = ensemble.predict(cases, level, spectra)
+    write_table(predicted, out)
+    rejected = predicted["blame"][~predicted["in_distribution"]].value_counts().to_dict()
+    lines = [f"Wrote {len(predicted)} predictions to {out}."]
+    if rejected:
+        blamed = ", ".join(f"{name} ({count})" for name, count in rejected.items())
+        lines.append(
+            f"{sum(rejected.values())} lie outside what the model knows. To blame: {blamed}."
+        )
+    if _model_path(model) is None:
+        lines.append("These are 1D PIC values: 2D runs and experiments give lower cutoffs.")
+    result = {
+        "rows": len(predicted),
+        "rejected": sum(rejected.values()),
+        "out": str(out),
+        "model_hash": ensemble.hash,
+    }
+    emit(result, as_json, "\n".join(lines))
