@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,7 @@ Readings = Annotated[dict[Name, Reading], Field(max_length=MAX_NAMES)]
 Setpoint = Annotated[dict[Name, FiniteFloat], Field(max_length=MAX_NAMES)]
 
 
-class Limit(BaseModel):
+class Limit(BaseModel, extra="forbid"):
     """The safe range of an outcome or context value. Leaving it halts the adapter."""
 
     low: FiniteFloat | None = None
@@ -92,7 +92,7 @@ class Limit(BaseModel):
         )
 
 
-class Knob(BaseModel):
+class Knob(BaseModel, extra="forbid"):
     """A knob's hard limits. A readback within `tolerance` of its setpoint has arrived."""
 
     low: FiniteFloat
@@ -108,7 +108,7 @@ class Knob(BaseModel):
         return self
 
 
-class Declaration(BaseModel):
+class Declaration(BaseModel, extra="forbid"):
     """What an adapter offers. Outcomes and context values map to their units."""
 
     name: str = "adapter"
@@ -291,6 +291,7 @@ class Refusal(BaseModel):
     message: str = ""
 
 
+_Message = TypeVar("_Message")
 ToAdapter = Hello | Request
 ToLoop = Welcome | Reply | Refusal
 _TO_ADAPTER: TypeAdapter[ToAdapter] = TypeAdapter(Annotated[ToAdapter, Field(discriminator="type")])
@@ -312,7 +313,7 @@ def decode_for_loop(frames: Sequence[bytes]) -> ToLoop:
     return _decode(_TO_LOOP, frames, MAX_REPLY_BYTES)
 
 
-def _decode(schema: TypeAdapter[Any], frames: Sequence[bytes], max_bytes: int) -> Any:
+def _decode(schema: TypeAdapter[_Message], frames: Sequence[bytes], max_bytes: int) -> _Message:
     if sum(map(len, frames)) > max_bytes:
         raise ProtocolError(f"the message is over {max_bytes} bytes")
     try:

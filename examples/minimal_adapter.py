@@ -188,7 +188,7 @@ class Adapter:
     def reply(self, session):
         now = time.monotonic()
         reports = session.campaign.unstored[session.sent - session.stored :][:256]
-        if not session.silent() and (reports or now - session.spoke > 0.25):
+        if reports or now - session.spoke > 0.25:
             self.send(
                 session.peer,
                 type="reply",

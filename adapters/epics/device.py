@@ -29,7 +29,10 @@ class EpicsDevice(Device):
         signals = settings.context | settings.outcomes
         self.declaration = Declaration(
             name=settings.name,
-            knobs={name: Knob(**knob.model_dump()) for name, knob in settings.knobs.items()},
+            knobs={
+                name: Knob(**knob.model_dump(include=set(Knob.model_fields)))
+                for name, knob in settings.knobs.items()
+            },
             outcomes={name: signal.unit for name, signal in settings.outcomes.items()},
             context={name: signal.unit for name, signal in settings.context.items()},
             critical={name: s.limit for name, s in signals.items() if s.limit != Limit()},

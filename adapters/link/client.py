@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import zmq
 
@@ -171,7 +171,7 @@ class Link:
         self.flush()
         watched = [(self._socket, _READABLE), *([] if wake is None else [(wake, _READABLE)])]
         wait_s = min(deadline_s, self._conversation.due_s) - time.monotonic()
-        ready = dict(zmq.zmq_poll(watched, max(math.ceil(wait_s * 1000), 0)))
+        ready: dict[Any, int] = dict(zmq.zmq_poll(watched, max(math.ceil(wait_s * 1000), 0)))
         now_s = time.monotonic()
         if ready.pop(self._socket, False):
             for frames in wire.waiting_messages(self._socket):

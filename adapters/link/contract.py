@@ -239,6 +239,8 @@ def _halting(probe: Probe) -> None:
     orders = [probe.order() for _ in range(2 if queues else 1)]
     probe.say(probe.request(*orders))
     tripping = probe.result(orders[0].shot_id)
+    if any(report.halt and report.kind != "result" for report in probe.reports):
+        raise _NotApplicable("a shot that nobody asked for tripped the limit first")
     if tripping.status == Status.NO_DATA:
         raise _NotApplicable("the shot gave no data")
     _require(tripping.halt, "the result that broke the limit has no halt")

@@ -104,7 +104,7 @@ class Conversation:
 
     def withdraw(self, shot_ids: Iterable[int]) -> None:
         # Last first: should the commands be split, no shot fires without those before it.
-        for shot_id in sorted(self.open.keys() & shot_ids - self._withdrawing, reverse=True):
+        for shot_id in sorted((self.open.keys() & shot_ids) - self._withdrawing, reverse=True):
             self._withdrawing.add(shot_id)
             self._draining |= self._has_largest_move
             self._commands.add(Query(do="withdraw", shot_id=shot_id))
@@ -173,7 +173,8 @@ class Conversation:
         if refusal.code == "no_session":
             if refusal.to == self.session:
                 self.session, self._spoke_s = None, -math.inf
-                self._unacknowledged = deque([None] * len(self._unacknowledged))
+                # The next session repeats these, and must hear of nothing stored before they are.
+                self._unacknowledged = deque([0] * len(self._unacknowledged))
         elif self.session is None and refusal.to == self.hello.link:
             self.objection = refusal.message[:300] or refusal.code
             if refusal.code != "busy":

@@ -304,11 +304,7 @@ class Machine:
         self._watch(now_s)
         session = self._session
         replies: list[Reply] = []
-        while (
-            session
-            and not session.silent(now_s)
-            and (session.reports.has_unsent or now_s >= session.spoke_s + HEARTBEAT_S)
-        ):
+        while session and (session.reports.has_unsent or now_s >= session.spoke_s + HEARTBEAT_S):
             session.spoke_s = now_s
             first, reports = session.reports.take(now_s)
             reply = Reply(
