@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import constants
 
+from adapters.laser.settings import TruthName
+
 Array = NDArray[np.float64]
 Inputs = Mapping[str, Array]
-TruthName = Literal["pic", "analytic", "live"]
 
 RUNS = Path(__file__).with_name("runs.parquet")
 # Energies at which a beam's spectrum is given, as fractions of its cutoff.

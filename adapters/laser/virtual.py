@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adapters.laser.truth import CUTOFF_FRACTIONS, Array, TruthName, truth_named
+from adapters.laser.settings import TruthName
+from adapters.laser.truth import CUTOFF_FRACTIONS, Array, truth_named
 from surrogate import optics
 
 SHORTEST_FS = 28.0

@@ -1,6 +1,7 @@
 """The `loopctl` program, with which the modules in `commands` register."""
 
 import importlib
+import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from loopctl.cli import commands
-from loopctl.cli.output import emit
+from loopctl.cli.output import ConsoleHandler, emit
 from surrogate.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
+    for package in ("loopctl", "adapters", "surrogate"):
+        logging.getLogger(package).handlers = [ConsoleHandler()]
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         app(args=arguments, prog_name="loopctl")
     except (InputError, OSError) as error:

@@ -1,5 +1,6 @@
 """What every command shares: the --json flag, and where results and progress go."""
 
+import logging
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -10,6 +11,13 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on
 
 # Markup is off so that names from users' files stay text.
 progress_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class ConsoleHandler(logging.Handler):
+    """Prints the library's notices above any live display."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        progress_console.print(self.format(record))
 
 
 def emit(result: Mapping[str, Any], as_json: bool, text: str) -> None:

@@ -1,5 +1,7 @@
 """The rows of a record's log."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -37,3 +39,7 @@ class Result:
     time_s: float | None = None
     message: str = ""
     details: dict[str, Any] = field(default_factory=dict)
+
+    def measures_any(self, names: Iterable[str]) -> bool:
+        values = (self.derived.get(name, self.outcomes.get(name)) for name in names)
+        return any(value is not None and math.isfinite(value) for value in values)

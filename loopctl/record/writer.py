@@ -71,10 +71,15 @@ class RecordWriter(Record):
         self._write("REPLACE INTO summary VALUES (1, ?)", (_json(summary),))
         self._write("COMMIT", ())
 
+    def discard(self) -> None:
+        """Drop what was added since the last commit."""
+        self._database.rollback()
+        self._axis = (b"", 0)
+
     def close(self) -> None:
         """Drop what is unsaved. With no reader left, the record becomes one file again."""
         with suppress(sqlite3.OperationalError):
-            self._database.rollback()
+            self.discard()
             self._database.execute("PRAGMA busy_timeout = 0")
             self._database.execute("PRAGMA journal_mode = DELETE")
         super().close()

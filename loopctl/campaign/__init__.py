@@ -1,0 +1,1 @@
+"""A campaign: its file, its folder, and the shot loop that runs it."""

@@ -1,0 +1,131 @@
+"""Starting or resuming a campaign: own the folder, check everything, then enter the shot loop."""
+
+import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from adapters.link.client import Link
+from adapters.protocol import Declaration
+from loopctl.campaign import control
+from loopctl.campaign.assembly import Assembly
+from loopctl.campaign.file import CampaignFile
+from loopctl.campaign.history import check_continues, import_warm_start, spectra_reinterpreted
+from loopctl.campaign.local_adapter import adapter_address
+from loopctl.campaign.loop import ShotLoop, Watcher
+from loopctl.campaign.observations import observations_before
+from loopctl.campaign.progress import Progress
+from loopctl.campaign.search import Search
+from loopctl.campaign.supervisor import Approve, Supervisor
+from loopctl.record.writer import RecordWriter
+from surrogate.errors import InputError
+
+_PACKAGES = ("loopctl", "numpy", "scipy", "numba", "torch", "gpytorch", "botorch", "pyzmq")
+
+
+def run_campaign(
+    file: CampaignFile,
+    text: str,
+    folder: Path,
+    approve: Approve | None = None,
+    watcher: Watcher | None = None,
+) -> None:
+    """Run until a stopping rule is met, or someone stops it. `text` is the file as written."""
+    if file.safety.supervised and approve is None:
+        raise InputError(
+            "safety.supervised: pass run() an `approve` function, to ask the operator."
+        )
+    with ExitStack() as stack:
+        stack.enter_context(control.ownership(folder))
+        record = stack.enter_context(RecordWriter(folder))
+        check_continues(file, record)
+        progress = _next_epoch(file, record)
+        stack.enter_context(_failure_recorded(record))
+        assembly = Assembly(record)
+        address = stack.enter_context(adapter_address(file.adapter, folder))
+        link = stack.enter_context(
+            Link(
+                address,
+                progress.campaign_id,
+                progress.epoch,
+                file.adapter.keys,
+                file.critical_limits,
+            )
+        )
+        adapter = link.connect(assembly.open, record.report_ids())
+        file.require_fit(adapter)
+        search = stack.enter_context(closing(_search(file, record)))
+        import_warm_start(file, record, search)
+        spectra = search.needs_spectra or spectra_reinterpreted(file, record)
+        start = _start_entry(file, text, progress, adapter)
+        seq = record.add("start", start | {"model_hash": search.model_hash, "spectra": spectra})
+        search.begin(observations_before(record, seq, file, spectra))
+        supervisor = Supervisor(approve) if approve else None
+        loop = ShotLoop(
+            file, progress, record, assembly, search, link, adapter, supervisor, watcher
+        )
+        with _signals_interrupt(loop):
+            loop.run()
+
+
+def _search(file: CampaignFile, record: RecordWriter) -> Search:
+    if file.learn:
+        from loopctl.campaign.learning import Learning
+
+        return Learning(file, record)
+    from loopctl.campaign.optimising import Optimising
+
+    return Optimising(file, record)
+
+
+def _next_epoch(file: CampaignFile, record: RecordWriter) -> Progress:
+    """Claim a new epoch, on disk before the adapter hears of it."""
+    stored = record.summary()
+    progress = Progress(**{f.name: stored[f.name] for f in fields(Progress) if f.name in stored})
+    progress.epoch += 1
+    progress.state, progress.reason = "starting", ""
+    progress.budget_shots, progress.units = file.stop.shots, file.units
+    record.commit(vars(progress))
+    return progress
+
+
+def _start_entry(
+    file: CampaignFile, text: str, progress: Progress, adapter: Declaration
+) -> dict[str, Any]:
+    return {
+        "epoch": progress.epoch,
+        "file": text,
+        "settings": file.model_dump(mode="json"),
+        "adapter": adapter.model_dump(mode="json", exclude={"energy_mev"}),
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+    }
+
+
+@contextmanager
+def _failure_recorded(record: RecordWriter) -> Iterator[None]:
+    """Say in the record why a run broke off. The adapter still holds any result not yet saved."""
+    try:
+        yield
+    except BaseException as error:
+        state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+        reason = str(error) or type(error).__name__
+        with suppress(OSError):
+            record.discard()
+            record.add_event(state, reason)
+            record.commit(record.summary() | {"state": state, "reason": reason})
+        raise
+
+
+@contextmanager
+def _signals_interrupt(loop: ShotLoop) -> Iterator[None]:
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, lambda *_: loop.interrupt())
+                restore.callback(signal.signal, number, previous)
+        yield
