@@ -5,7 +5,36 @@ from typing import Any
 
 # Names load on first use, so that importing loopctl does not wait for torch.
 _HOMES = {
+    "Campaign": "loopctl.campaign.campaign",
+    "Declaration": "adapters.protocol",
+    "Device": "adapters.link.device",
+    "Ensemble": "surrogate.ensemble",
+    "Generator": "loopctl.generator",
     "InputError": "surrogate.errors",
+    "Knob": "adapters.protocol",
+    "Learner": "loopctl.learning.learner",
+    "Limit": "adapters.protocol",
+    "Link": "adapters.link.client",
+    "Measurement": "adapters.protocol",
+    "Observation": "loopctl.problem",
+    "Optimiser": "loopctl.optimiser",
+    "Problem": "loopctl.problem",
+    "Server": "adapters.link.server",
+    "Shot": "adapters.link.device",
+    "Status": "adapters.protocol",
+    "VirtualLaser": "adapters.laser.virtual",
+    "check_adapter": "adapters.link.contract",
+    "create_keys": "adapters.link.security",
+    "evaluate": "surrogate.evaluation",
+    "extend": "surrogate.training",
+    "fine_tune": "surrogate.transfer",
+    "import_runs": "adapters.pic.queue.importing",
+    "read_spectrum": "surrogate.tables",
+    "read_table": "surrogate.tables",
+    "serve": "adapters.link.server",
+    "serve_pic": "adapters.pic.queue.device",
+    "train": "surrogate.training",
+    "write_table": "surrogate.tables",
 }
 
 __all__ = sorted(_HOMES)
