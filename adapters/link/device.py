@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from adapters.protocol import Declaration, Measurement
+from pydantic import ValidationError
+
+from adapters.protocol import Declaration, Measurement, Status, first_fault
+from surrogate.errors import InputError, did_you_mean
 
 
 @dataclass(slots=True)
@@ -20,6 +23,8 @@ class Shot:
     shot_id: int
     setpoint: dict[str, float]
     withdrawn: bool = False
+    arrived_s: float = 0.0  # when the order reached the adapter, by time.monotonic()
+    expires_s: float | None = None  # it begins by then, on the same clock
 
 
 class Reporter(Protocol):
@@ -52,19 +57,43 @@ class Device(ABC):
 
 
 ShotFunction = Callable[[dict[str, float]], Mapping[str, float | None] | Measurement | None]
+ReadFunction = Callable[[], Mapping[str, float]]
 
 
 class FunctionDevice(Device):
-    """A function from a setpoint to its outcomes, to a whole Measurement, or to None (no data)."""
+    """A function from a setpoint to its outcomes, to a whole Measurement, or to None (no data).
 
-    def __init__(self, function: ShotFunction, declaration: Declaration) -> None:
-        self.declaration = declaration
+    `declared` are the fields of a Declaration, but a knob may be just (low, high[, unit]).
+    """
+
+    def __init__(
+        self, function: ShotFunction, read: ReadFunction | None = None, **declared: Any
+    ) -> None:
         self._function = function
+        self._read = read or dict
+        for name in declared.keys() - (known := Declaration.model_fields):
+            raise InputError(f"serve: no option {name!r}. {did_you_mean(name, known)}")
+        declared["knobs"] = {
+            name: dict(zip(("low", "high", "unit"), knob, strict=False))
+            if isinstance(knob, tuple | list) and len(knob) <= 3
+            else knob
+            for name, knob in declared.get("knobs", {}).items()
+        }
+        if isinstance(declared.get("outcomes"), tuple | list):
+            declared["outcomes"] = dict.fromkeys(declared["outcomes"], "")
+        try:
+            self.declaration = Declaration(**declared)
+        except ValidationError as error:
+            example = 'knobs={"focus_um": (-50, 50)}'
+            raise InputError(f"serve: {first_fault(error)}. For example: {example}.") from None
 
     def fire(self, shot: Shot) -> Measurement:
         answer = self._function(dict(shot.setpoint))
         if isinstance(answer, Measurement):
             return answer
         if answer is None:
-            return Measurement.model_validate({"status": "no_data"})
+            return Measurement(status=Status.NO_DATA)
         return Measurement.model_validate({"outcomes": answer})
+
+    def read(self) -> Measurement:
+        return Measurement(readback=dict(self._read()))

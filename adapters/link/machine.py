@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
 from adapters.link.device import Shot
@@ -39,7 +40,7 @@ class _Session:
     ledger: Ledger
     heard_s: float
     reports: Sender[Report] = field(default_factory=lambda: Sender(size_bytes))
-    queue: deque[Order] = field(default_factory=deque)
+    queue: deque[Shot] = field(default_factory=deque)
     received: int = 0
     stored: int = 0
     spoke_s: float = -math.inf
@@ -161,7 +162,7 @@ class Machine:
                 break
             session.received += 1
             if command.do == "fire":
-                self._admit(session, command)
+                self._admit(session, command, now_s)
             elif command.do == "resume":
                 session.halt = ""
             else:
@@ -170,7 +171,7 @@ class Machine:
             self.end_session("the campaign left")
         return None
 
-    def _admit(self, session: _Session, order: Order) -> None:
+    def _admit(self, session: _Session, order: Order, now_s: float) -> None:
         ledger, shot_id = session.ledger, order.shot_id
         if shot_id <= ledger.highest:
             if not self._owes_result(session, shot_id):
@@ -182,7 +183,8 @@ class Machine:
         elif len(session.queue) + len(ledger.unfinished) >= self.declaration.window:
             self._settle(session, shot_id, Status.REFUSED, "the window is full")
         else:
-            session.queue.append(order)
+            campaign, setpoint = session.hello.campaign, order.setpoint
+            session.queue.append(Shot(campaign, shot_id, setpoint, False, now_s, order.expires_s))
 
     def _owes_result(self, session: _Session, shot_id: int) -> bool:
         """Whether the shot's result is on its way, or will be without further asking."""
@@ -190,8 +192,7 @@ class Machine:
         return (
             key in self.running
             or shot_id in session.ledger.unstored_results
-            or any(order.shot_id == shot_id for order in session.queue)
-            or any((shot.campaign, shot.shot_id) == key for shot in self._again)
+            or any((s.campaign, s.shot_id) == key for s in chain(session.queue, self._again))
         )
 
     def _answer(self, session: _Session, query: Query) -> None:
@@ -199,9 +200,9 @@ class Machine:
         if query.do == "withdraw":
             if shot := self.running.get((campaign, shot_id)):
                 shot.withdrawn = True
-            for order in session.queue:
-                if order.shot_id == shot_id:
-                    session.queue.remove(order)
+            for shot in session.queue:
+                if shot.shot_id == shot_id:
+                    session.queue.remove(shot)
                     self._settle(session, shot_id, Status.WITHDRAWN, "taken back")
                     break
         if self._owes_result(session, shot_id):
@@ -231,9 +232,9 @@ class Machine:
     def _next_legal_shot(self, now_s: float) -> Shot | None:
         session = self._session
         while session and session.queue:
-            order = session.queue.popleft()
-            shot_id, setpoint, campaign = order.shot_id, order.setpoint, session.hello.campaign
-            if order.expires_s is not None and now_s > order.expires_s:
+            shot = session.queue.popleft()
+            shot_id, setpoint, campaign = shot.shot_id, shot.setpoint, shot.campaign
+            if shot.expires_s is not None and now_s > shot.expires_s:
                 self._settle(session, shot_id, Status.WITHDRAWN, "it expired")
             # Judged only now, because the shots before it may never have moved the knobs.
             elif objection := self.declaration.objection(setpoint, self.memory.position):
@@ -242,7 +243,7 @@ class Machine:
                 self._change(
                     Entry(kind="begun", campaign=campaign, shot_id=shot_id, setpoint=setpoint)
                 )
-                return Shot(campaign, shot_id, dict(setpoint))
+                return shot
         return None
 
     def finish(self, shot: Shot, measurement: Measurement) -> None:

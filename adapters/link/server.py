@@ -4,9 +4,10 @@ import logging
 import math
 import secrets
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -23,8 +24,6 @@ from adapters.link.security import DEFAULT_ADDRESS, Doorkeeper, Keys, checked_ad
 from adapters.protocol import (
     HEARTBEAT_S,
     MAX_REQUEST_BYTES,
-    Declaration,
-    Knob,
     Measurement,
     ProtocolError,
     Status,
@@ -32,7 +31,7 @@ from adapters.protocol import (
     encode,
     first_fault,
 )
-from surrogate.errors import InputError, did_you_mean
+from surrogate.errors import InputError
 
 DEFAULT_JOURNAL = Path("adapter-journal")
 SYNC_S = 0.5
@@ -69,6 +68,7 @@ class Server:
         self._rung = False
         self._owner = b""
         self._read_s = -math.inf
+        self._read_error = ""
 
     def __enter__(self) -> Self:
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
@@ -215,7 +215,9 @@ class Server:
         try:
             return self._device.read()
         except Exception as error:
-            logger.debug("The device could not be read: %s", error)
+            if (cause := repr(error)) != self._read_error:
+                self._read_error = cause
+                logger.warning("The device could not be read: %s", cause)
             return Measurement()
 
     def _call_workers(self) -> None:
@@ -288,18 +290,17 @@ def serve(
     journal: Path | str = DEFAULT_JOURNAL,
     keys: Path | str | None = None,
     ready: Callable[[str], object] | None = None,
-    *,
-    knobs: Mapping[str, tuple[float, float] | Knob | Mapping[str, Any]] | None = None,
     **declared: Any,
 ) -> None:
     """Serve a device, or a function from a setpoint to outcomes, until Ctrl-C or SIGTERM.
 
     A function needs `knobs`, each a (low, high) pair or a Knob, and may give any other field of a
-    Declaration. `ready` is called with the address once it is bound; port 0 picks a free port.
+    Declaration, and `read`, which returns where the knobs are. `ready` is called with the address
+    once it is bound; port 0 picks a free port.
     """
     if not isinstance(device, Device):
-        device = FunctionDevice(device, _declaration(knobs or {}, declared))
-    elif knobs or declared:
+        device = FunctionDevice(device, **declared)
+    elif declared:
         raise InputError("A Device brings its own declaration: give knobs only with a function.")
     server = Server(device, address, journal, keys)
     in_main = threading.current_thread() is threading.main_thread()
@@ -309,7 +310,7 @@ def serve(
             if ready:
                 ready(server.address)
             else:
-                logger.info("Serving at %s. Ctrl-C stops.", server.address)
+                print(f"Serving at {server.address}. Ctrl-C stops.", file=sys.stderr)
             while not server.stopping.is_set():
                 time.sleep(0.1)  # unlike a wait, Ctrl-C ends this on Windows too
     except KeyboardInterrupt:
@@ -317,20 +318,3 @@ def serve(
     finally:
         if previous is not None:
             signal.signal(signal.SIGTERM, previous)
-
-
-def _declaration(knobs: Mapping[str, Any], declared: Mapping[str, Any]) -> Declaration:
-    for name in declared:
-        if name not in (known := Declaration.model_fields):
-            raise InputError(f"serve: no option {name!r}. {did_you_mean(name, known)}")
-    knobs = {
-        name: dict(zip(("low", "high", "unit"), knob, strict=False))
-        if isinstance(knob, tuple | list)
-        else knob
-        for name, knob in knobs.items()
-    }
-    try:
-        return Declaration.model_validate({"knobs": knobs, **declared})
-    except ValidationError as error:
-        example = 'knobs={"focus_um": (-50, 50)}'
-        raise InputError(f"serve: {first_fault(error)}. For example: {example}.") from None
