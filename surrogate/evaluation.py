@@ -133,6 +133,7 @@ class Evaluation:
             raise InputError(
                 f"{source_of(frame)} has under two complete rows to test on. Add more."
             )
+        self.table = frame
         self.frame = frame.loc[self.rows.labels]
         self.all_spectra = spectra
         self.belief = ensemble.belief(self.rows.x)
@@ -181,15 +182,23 @@ class Evaluation:
             transmission = find_columns(self.frame, ["transmission"]).to_numpy()[:, 0]
             regime = np.where(np.isnan(transmission), -1, np.digitize(transmission, REGIME_EDGES))
             groups |= {name: regime == i for i, name in enumerate(REGIMES)}
-        column = self.rows.x[:, self.rows.inputs.index(self.leading_input)]
-        quartile = np.digitize(column, np.quantile(column, (0.25, 0.5, 0.75)), right=True)
-        groups |= {f"{self.leading_input} quartile {i + 1}": quartile == i for i in range(4)}
+        groups |= {f"{self.leading_input} quartile {i + 1}": self._quartile == i for i in range(4)}
         return {name: mask for name, mask in groups.items() if mask.any()}
 
     @property
     def leading_input(self) -> str:
         """The input by whose quartiles rows are grouped."""
         return "a0" if "a0" in self.rows.inputs else self.rows.inputs[0]
+
+    @cached_property
+    def _quartile(self) -> Any:
+        column = self.rows.x[:, self.rows.inputs.index(self.leading_input)]
+        return np.digitize(column, np.quantile(column, (0.25, 0.5, 0.75)), right=True)
+
+    @property
+    def top_quartile(self) -> Any:
+        """The mask of the rows in the leading input's top quartile."""
+        return self._quartile == 3
 
     def coverage_table(self) -> pd.DataFrame:
         """For each group: its rows, the coverage that chance allows, and what was observed."""

@@ -99,7 +99,7 @@ def _starting_networks(
     networks = new_stack(count * outcomes, (width, *HIDDEN, 2), rng)
     networks[f"bias{len(HIDDEN)}"][..., 1] = -1.0
     for name, trained in under_prefix("networks", start).items():
-        networks[name] = np.resize(trained, (count * outcomes, *trained.shape[1:]))
+        networks[name][: len(trained)] = trained  # a fold's members must not have seen its rows
     return networks
 
 
@@ -128,7 +128,12 @@ class _Fit:
         return np.maximum(mean, self.floor), disagreement, log_noise
 
     def descend(
-        self, networks: dict[str, Floats], chances: Floats, steps: int, effort: Effort
+        self,
+        networks: dict[str, Floats],
+        chances: Floats,
+        steps: int,
+        first_kept: int,
+        effort: Effort,
     ) -> dict[str, Floats]:
         """Train, and keep for each outcome the step that suited the held-out rows best."""
         rows = int(self.rehearsals[0].trained.sum())
@@ -147,7 +152,7 @@ class _Fit:
             return robust_likelihood((truth - mean) * leniency, log_noise).mean(1).sum()
 
         descent = Descent(networks, effort.device)
-        checks = set(np.geomspace(min(10, steps), steps, 16).round().astype(int))
+        checks = set(np.geomspace(first_kept, steps, 16).round().astype(int))
         lowest = np.full(self.outcomes, np.inf)
         for step in descent.run(loss, steps, RATE, min(DECAY / rows, 2.0)):
             effort.report("Scalar branches", step, steps)
@@ -205,7 +210,9 @@ def fit_scalars(
         chances[:, cutoff] *= focal_weights(y[:, cutoff])
     networks = _starting_networks(count, len(own), expanded.shape[1], start, effort.rng)
     steps = max(round(effort.share * np.clip(trained.sum() / 2, 300, 2000)), 10)
-    networks = fit.descend(networks, chances.reshape(-1, len(y)), steps, effort)
+    # Old held-out rows would favour stopping a warm start before it has learned the new runs.
+    first_kept = steps if start else 10
+    networks = fit.descend(networks, chances.reshape(-1, len(y)), steps, first_kept, effort)
 
     unit = input_map.to_unit(examples.x)
     mean, disagreement, log_noise = fit.rehearse(networks)

@@ -85,14 +85,16 @@ def follows_flux(runs: SpectrumRuns, shapes: Floats, height: Floats) -> bool:
     return bool(np.median(np.abs(np.log(above / runs.flux[known]) + height[known])) < 0.05)
 
 
-def principal_components(curves: Floats, rng: np.random.Generator) -> tuple[Floats, Floats, Floats]:
+def principal_components(
+    curves: Floats, count: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
     """The mean, a `[c, bins]` basis, and `[n, c]` components whose variances sum to one."""
     mean = curves.mean(0)
     centred = curves - mean
-    span = rng.standard_normal((curves.shape[1], 2 * COMPONENTS), dtype=np.float32)
+    span = rng.standard_normal((curves.shape[1], count + 48), dtype=np.float32)
     for _ in range(2):
         span = np.linalg.qr(centred.T @ (centred @ span))[0]
-    directions = np.linalg.svd(centred @ span, full_matrices=False)[2][:COMPONENTS] @ span.T
+    directions = np.linalg.svd(centred @ span, full_matrices=False)[2][:count] @ span.T
     size = np.float32(np.sqrt((centred**2).sum(1).mean()) + 1e-6)
     return mean, directions * size, centred @ directions.T / size
 
@@ -157,12 +159,12 @@ def _fit_experts(
     return descent.arrays()
 
 
-def fit_spectrum(runs: SpectrumRuns, effort: Effort) -> dict[str, Floats]:
-    """The arrays of a `SpectrumBranch`, but for its band's calibration."""
-    floor = spectrum_floor(runs.spectra, runs.cutoff_mev)
-    shapes, height = normalised_shapes(runs, floor)
-    mean, basis, components = principal_components(shapes, effort.rng)
-    standard = standardisation(runs.expanded)
+def fit_shapes(
+    expanded: Floats, shapes: Floats, height: Floats, cutoff_mev: Floats, effort: Effort
+) -> dict[str, Floats]:
+    """The VAE of `[n, BINS]` shapes, and the experts that predict them and their `[n]` heights."""
+    mean, basis, components = principal_components(shapes, COMPONENTS, effort.rng)
+    standard = standardisation(expanded)
     height_scale = np.array([height.mean(), height.std() + 1e-6], np.float32)
 
     def on_device(array: Floats) -> Tensor:
@@ -170,22 +172,25 @@ def fit_spectrum(runs: SpectrumRuns, effort: Effort) -> dict[str, Floats]:
 
     autoencoder = _fit_autoencoder(on_device(components), effort)
     experts = _fit_experts(
-        on_device(standardise(runs.expanded, standard)),
+        on_device(standardise(expanded, standard)),
         on_device(components),
         on_device((height - height_scale[0]) / height_scale[1]),
-        effort.rng.gamma(4.0, size=(MEMBERS, len(height))) * focal_weights(runs.cutoff_mev),
+        effort.rng.gamma(4.0, size=(MEMBERS, len(height))) * focal_weights(cutoff_mev),
         autoencoder,
         effort,
     )
-    constants = {
-        "mean": mean,
-        "basis": basis,
-        "height": height_scale,
+    return standard | autoencoder | experts | {"mean": mean, "basis": basis, "height": height_scale}
+
+
+def fit_spectrum(runs: SpectrumRuns, effort: Effort) -> dict[str, Floats]:
+    """The arrays of a `SpectrumBranch`, but for its band's calibration."""
+    floor = spectrum_floor(runs.spectra, runs.cutoff_mev)
+    shapes, height = normalised_shapes(runs, floor)
+    return fit_shapes(runs.expanded, shapes, height, runs.cutoff_mev, effort) | {
         "floor": np.array([floor]),
         "follows_flux": np.array([float(follows_flux(runs, shapes, height))]),
         "noise_profile": np.zeros(_PROFILE_KNOTS, np.float32),
     }
-    return standard | autoencoder | experts | constants
 
 
 def calibrate_band(

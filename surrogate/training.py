@@ -70,7 +70,7 @@ def train(
     or a multiple of the normal number of steps. `start` is a model whose weights to go on from.
     The gate rejects at most `rejected_share` of in-domain settings.
     """
-    plan = _effort(effort, seed, device, progress)
+    plan = plan_effort(effort, seed, device, progress)
     if not 0.001 <= rejected_share <= 0.5:
         raise InputError(f"The rejected share is {rejected_share}. Give one from 0.001 to 0.5.")
     parts = [as_frame(part) for part in tables_of(table)]
@@ -188,7 +188,8 @@ def extend(
     return Ensemble(grown.card, grown.arrays | shape).described(provenance=provenance)
 
 
-def _effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:
+def plan_effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:
+    """Check how a fit is asked to run."""
     if isinstance(effort, str) and effort not in EFFORTS:
         raise InputError(f"There is no effort {effort!r}. {did_you_mean(effort, EFFORTS)}")
     if seed < 0:

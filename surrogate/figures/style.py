@@ -1,7 +1,7 @@
 """One look for every figure, in the colour-blind safe palette of Okabe and Ito."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,3 +93,9 @@ def band(
         name=plain(name),
         showlegend=bool(name),
     )
+
+
+def use_log_axis(update_axes: Callable[..., Any], values: ArrayLike, **options: Any) -> None:
+    """Make an axis logarithmic, with ticks that suit its `values`. Pass `figure.update_xaxes`."""
+    decades = np.log10(np.nanmax(values) / np.nanmin(values))
+    update_axes(type="log", dtick=1 if decades > 2 else "D2" if decades > 0.7 else None, **options)

@@ -162,3 +162,81 @@ def predict(
         "model_hash": ensemble.hash,
     }
     emit(result, as_json, "\n".join(lines))
+
+
+@app.command()
+def evaluate(
+    tables: Annotated[
+        list[Path] | None, typer.Argument(help="Tables to test on. Default: the stored PIC runs.")
+    ] = None,
+    model: ModelOption = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="An HTML report to write.")
+    ] = None,
+    studies: Annotated[
+        bool, typer.Option(help="Add ablations, baselines and kinetic runs (a few minutes).")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Judge a model on the test rows of tables, or on all their rows if they mark none."""
+    from loopctl.model_report import evaluate_model, stored_runs
+    from surrogate.ensemble import Ensemble
+
+    ensemble = Ensemble.load(_model_path(model))
+    with _progress_bar() as report:
+        result = evaluate_model(
+            ensemble, tables or stored_runs(ensemble), out, studies=studies, progress=report
+        )
+    lines = [line for each in result["tables"].items() for line in _figure_lines(*each)]
+    for name, figures in result.get("baselines", {}).items():
+        lines += _figure_lines(name, {"rows": result["rows"], "outcomes": {}} | figures)
+    lines.append(f"Report: {out}" if out else "For the report with figures, add -o report.html.")
+    emit(result | {"report": out and str(out)}, as_json, "\n".join(lines))
+
+
+def _parse_fixed(pairs: list[str]) -> dict[str, float]:
+    fixed = {}
+    for pair in split_names(",".join(pairs)) or ():
+        name, _, value = pair.partition("=")
+        try:
+            fixed[name.strip()] = float(value)
+        except ValueError as error:
+            raise InputError(f"--fix {pair}: write NAME=NUMBER, such as n0_nc=20.") from error
+    return fixed
+
+
+@app.command("map")
+def map_model(
+    model: ModelOption = None,
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="An HTML report, or a table of every point.")
+    ] = Path("map.html"),
+    vary: Annotated[str | None, typer.Option(help="Inputs to vary: A,B. Default: all.")] = None,
+    fix: Annotated[list[str] | None, typer.Option(help="Inputs to hold: A=1,B=2.")] = None,
+    points: Annotated[int, typer.Option(min=2, help="About how many grid points.")] = 100_000,
+    output: Annotated[str | None, typer.Option(help="The outcome to map. Default: first.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Scan a model's domain, greying out what the gate rejects."""
+    from loopctl.model_report import write_map
+    from surrogate.ensemble import Ensemble
+    from surrogate.studies.scans import check_names, scan
+    from surrogate.tables import check_writable, write_table
+
+    is_page = out.suffix.lower() in (".html", ".htm")
+    if not is_page:
+        check_writable(out)
+    ensemble = Ensemble.load(_model_path(model))
+    output = output or ensemble.outputs[0]
+    check_names([output], ensemble.outputs, "output")
+    grid = scan(ensemble, split_names(vary), _parse_fixed(fix or []), points)
+    if is_page:
+        write_map(ensemble, grid, out, output)
+    else:
+        write_table(grid.frame(), out)
+    best, share = grid.best(output), float(grid.admitted.mean())
+    lines = [f"Wrote {out}: {grid.admitted.size} points, of which the gate admits {share:.0%}."]
+    if best:
+        lines.append(f"Highest {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
+    result = {"out": str(out), "points": grid.admitted.size, "admitted_share": share, "best": best}
+    emit(result, as_json, "\n".join(lines))

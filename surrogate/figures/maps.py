@@ -1,0 +1,158 @@
+"""Figures of what a model predicts across its domain. Grey is what the gate rejects."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+import plotly.graph_objects as go
+
+from surrogate.arrays import Floats
+from surrogate.ensemble import Ensemble
+from surrogate.features import CUTOFF
+from surrogate.figures.style import (
+    BLUE,
+    COLOUR_SCALE,
+    GREY,
+    VERMILION,
+    band,
+    new_figure,
+    new_panels,
+    plain,
+    use_log_axis,
+)
+from surrogate.studies.scans import Scan, axis, scan
+
+REJECTED_COLOUR = "#D5D8DC"
+STANDARD = {"tau_fs": 40.0, "n0_nc": 20.0, "preplasma_um": 0.1}
+SLICE_A0 = 20.0
+_POINTS = 56
+_AREAL_LABEL = "Areal density n0 D (nc um)"
+
+
+def _colour_axis(values: Floats, title: str, log: bool) -> dict[str, object]:
+    """A colour bar for values that are drawn as their log10 if `log`, labelled in their units."""
+    bar: dict[str, object] = {
+        "title": {"text": plain(title), "side": "right"},
+        "len": 400,
+        "lenmode": "pixels",
+        "thickness": 16,
+    }
+    if log and np.isfinite(values).any():
+        low, high = np.nanmin(values), np.nanmax(values)
+        steps = (
+            (1,) if high - low > 3.2 else (1, 2, 5) if high - low > 0.8 else (1, 1.5, 2, 3, 5, 7)
+        )
+        ticks = [s * 10.0**d for d in range(int(np.floor(low)), int(high) + 1) for s in steps]
+        bar |= {"tickvals": np.log10(ticks), "ticktext": [f"{tick:.3g}" for tick in ticks]}
+    return {"colorscale": COLOUR_SCALE, "colorbar": bar}
+
+
+def heat_maps(
+    ensemble: Ensemble, scans: Sequence[Scan], titles: Sequence[str], output: str, columns: int
+) -> go.Figure:
+    """Two-input scans side by side, on one colour scale."""
+    figure, panels = new_panels(titles, columns, 300 if len(scans) > 1 else 440)
+    log, drawn = ensemble.scales[output].log, []
+    for panel, each in zip(panels, scans, strict=True):
+        values = each.outcomes[output]
+        z = np.log10(np.maximum(values, ensemble.scales[output].floor or 1e-300)) if log else values
+        drawn.append(np.where(each.admitted, z, np.nan).T.astype(np.float32))
+        x, y = each.axes.values()
+        hover = {
+            "customdata": values.T.astype(np.float32),
+            "hovertemplate": "%{x:.3g}, %{y:.3g}: %{customdata:.3g}<extra></extra>",
+        }
+        figure.add_heatmap(x=x, y=y, z=drawn[-1], coloraxis="coloraxis", **hover, **panel)
+        updates = (figure.update_xaxes, figure.update_yaxes)
+        for update, (name, along) in zip(updates, each.axes.items(), strict=True):
+            update(title_text=plain(name), showgrid=False, **panel)
+            if ensemble.scales[name].log:
+                use_log_axis(update, along, range=np.log10(along[[0, -1]]), **panel)
+    colours = _colour_axis(np.concatenate([z.ravel() for z in drawn]), output, log)
+    return figure.update_layout(coloraxis=colours, plot_bgcolor=REJECTED_COLOUR)
+
+
+def _plane(
+    ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float], points: int = _POINTS
+) -> Scan:
+    fixed = {name: through[name] for name in ensemble.inputs if name not in names}
+    return scan(ensemble, {name: axis(ensemble, name, points) for name in names}, fixed)
+
+
+def pair_maps(
+    ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float], output: str
+) -> go.Figure:
+    """`output` over each pair of the first five `names`, with the other inputs as in `through`."""
+    pairs = list(combinations(names[:5], 2))
+    planes = [_plane(ensemble, pair, through) for pair in pairs]
+    return heat_maps(ensemble, planes, [""] * len(pairs), output, 3)
+
+
+def profiles(
+    ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float], output: str
+) -> go.Figure:
+    """`output` and its 95% interval along each input, with the others as in `through`."""
+    figure, panels = new_panels([""] * len(names), 3, 290)
+    for panel, name in zip(panels, names, strict=True):
+        x = axis(ensemble, name, 120)
+        predicted = ensemble.predict({**{n: through[n] for n in ensemble.inputs}, name: x})
+        scale = ensemble.scales[output]
+        mean, low, high = (
+            predicted[output + end].clip(scale.floor if scale.log else None)
+            for end in ("", "_lo", "_hi")
+        )
+        figure.add_trace(band(x, low, high, GREY), **panel)
+        for y, colour in ((mean, GREY), (mean.where(predicted["in_distribution"]), BLUE)):
+            figure.add_scatter(x=x, y=y, mode="lines", line_color=colour, **panel)
+        figure.update_xaxes(title_text=plain(name), **panel)
+        if ensemble.scales[name].log:
+            use_log_axis(figure.update_xaxes, x, **panel)
+    figure.update_yaxes(title_text=plain(output), rangemode="tozero", col=1)
+    return figure.update_yaxes(matches="y").update_layout(showlegend=False, margin={"t": 20})
+
+
+def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Figure:
+    """The cutoff in the (thickness, a0, pre-plasma) cube, sliced: a column for each of `values`."""
+    settings = [
+        STANDARD | {name: value, "preplasma_um": ramp}
+        for ramp in (0.02, 0.2, 0.45)
+        for value in values
+    ]
+    planes = [_plane(ensemble, ("thickness_um", "a0"), setting) for setting in settings]
+    titles = [f"{name} {s[name]:g}, pre-plasma {s['preplasma_um']:g}" for s in settings]
+    return heat_maps(ensemble, planes, titles, CUTOFF, len(values))
+
+
+def phase_diagram(ensemble: Ensemble) -> go.Figure:
+    """The cutoff over a0 and areal density, with lines of the transparency parameter."""
+    plane = _plane(ensemble, ("thickness_um", "a0"), STANDARD, 140)
+    figure = heat_maps(ensemble, [plane], [""], CUTOFF, 1)
+    areal = STANDARD["n0_nc"] * plane.axes["thickness_um"]
+    figure.update_traces(x=areal)
+    for xi, dash in ((1.0, "solid"), (3.3, "dash")):
+        line = {"color": VERMILION, "dash": dash}
+        figure.add_scatter(x=areal, y=xi * areal, mode="lines", line=line, name=f"xi = {xi:g}")
+    return figure.update_xaxes(title_text=_AREAL_LABEL, range=np.log10(areal[[0, -1]]))
+
+
+def spectrum_slice(ensemble: Ensemble) -> go.Figure:
+    """The spectrum at a0 = 20 as the target thins through transparency."""
+    thickness = axis(ensemble, "thickness_um", 160)
+    predicted = ensemble.predict(STANDARD | {"a0": SLICE_A0, "thickness_um": thickness})
+    areal, admitted = STANDARD["n0_nc"] * thickness, predicted["in_distribution"].to_numpy()
+    energy = np.linspace(0, 1.1 * predicted[CUTOFF].max(), 241)[1:]
+    values = ensemble.spectra(ensemble.settings(predicted), energy).values()
+    shown = (values > ensemble.spectrum_branch.floor) & (energy <= predicted[[CUTOFF]].to_numpy())
+    z = np.where(shown & admitted[:, None], np.log10(values + 1e-300), np.nan).T.astype(np.float32)
+    figure = new_figure(_AREAL_LABEL, "Energy (MeV)", 440)
+    rejected = np.where(admitted, np.nan, np.ones((2, 1)))
+    grey = [[0, REJECTED_COLOUR], [1, REJECTED_COLOUR]]
+    figure.add_heatmap(x=areal, y=energy[[0, -1]], z=rejected, colorscale=grey, showscale=False)
+    figure.add_heatmap(x=areal, y=energy, z=z, coloraxis="coloraxis")
+    cutoff = predicted[CUTOFF].where(admitted)
+    figure.add_scatter(x=areal, y=cutoff, mode="lines", line_color=VERMILION, name="cutoff")
+    line = {"color": GREY, "dash": "dash"}
+    figure.add_scatter(x=[SLICE_A0] * 2, y=energy[[0, -1]], mode="lines", line=line, name="xi = 1")
+    use_log_axis(figure.update_xaxes, areal, range=np.log10(areal[[0, -1]]))
+    figure.update_yaxes(range=[0, energy[-1]])
+    return figure.update_layout(coloraxis=_colour_axis(z, "dN/dE (per MeV per m2)", True))

@@ -1,0 +1,1 @@
+"""Studies of a trained model: importance, maps, ablations and baselines."""

@@ -1,0 +1,103 @@
+"""A model's predictions over grids of settings."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from surrogate.arrays import Floats
+from surrogate.ensemble import Ensemble
+from surrogate.errors import InputError, did_you_mean
+
+MAX_POINTS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Predictions, in the user's units, at every combination of some inputs' values."""
+
+    axes: dict[str, Floats]
+    fixed: dict[str, float]
+    outcomes: dict[str, Floats]  # each with a dimension for each axis
+    admitted: Any
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each point."""
+        grids = np.meshgrid(*self.axes.values(), indexing="ij", copy=False)
+        columns = dict(zip(self.axes, grids, strict=True)) | self.outcomes
+        flat = {name: values.ravel() for name, values in columns.items()}
+        return pd.DataFrame({**self.fixed, **flat, "in_distribution": self.admitted.ravel()})
+
+    def best(self, output: str) -> dict[str, float] | None:
+        """The admitted setting with the highest `output`, and its outcomes."""
+        if not self.admitted.any():
+            return None
+        values = np.where(self.admitted, self.outcomes[output], -np.inf)
+        at = np.unravel_index(values.argmax(), values.shape)
+        setting = {
+            name: float(axis[i]) for (name, axis), i in zip(self.axes.items(), at, strict=True)
+        }
+        return self.fixed | setting | {name: float(v[at]) for name, v in self.outcomes.items()}
+
+
+def check_names(names: Sequence[str], known: Sequence[str], kind: str) -> None:
+    """Refuse a name that the model lacks."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"The model has no {kind} {name!r}. {did_you_mean(name, known)}")
+
+
+def axis(ensemble: Ensemble, name: str, points: int) -> Floats:
+    """Values across the domain of one input, even on its own scale."""
+    scale, ends = ensemble.scales[name], ensemble.domain[name]
+    values = scale.inverse(np.linspace(*scale.forward(np.array(ends)), points))
+    return np.asarray(np.clip(values, *ends))
+
+
+def typical_setting(ensemble: Ensemble) -> dict[str, float]:
+    """The median of each input among the model's runs."""
+    medians = np.quantile(ensemble.arrays["runs.x"], 0.5, axis=0, method="nearest")
+    return dict(zip(ensemble.inputs, medians.tolist(), strict=True))
+
+
+def scan(
+    ensemble: Ensemble,
+    axes: Mapping[str, Any] | Sequence[str] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    points: int = 100_000,
+) -> Scan:
+    """Predict on a grid, and ask the gate about each point.
+
+    `axes` gives each varied input's values, or only the inputs' names, whose domains then share
+    about `points` points. By default all vary that are not `fixed`. Any left over is at its median.
+    """
+    fixed = dict(fixed or {})
+    axes = axes or [name for name in ensemble.inputs if name not in fixed]
+    check_names([*axes, *fixed], ensemble.inputs, "input")
+    if not axes or set(axes) & set(fixed):
+        raise InputError("Vary at least one input, and do not both vary and fix an input.")
+    if isinstance(axes, Mapping):
+        sizes = [np.size(values) for values in axes.values()]
+    else:
+        sizes = [max(round(max(points, 1) ** (1 / len(axes))), 2)] * len(axes)
+    if math.prod(sizes) > MAX_POINTS:
+        raise InputError(
+            f"That grid has {math.prod(sizes)} points, and the most is {MAX_POINTS}. "
+            "Ask for fewer points, or vary fewer inputs."
+        )
+    if not isinstance(axes, Mapping):
+        axes = {name: axis(ensemble, name, sizes[0]) for name in axes}
+    values = {name: np.asarray(each, float).ravel() for name, each in axes.items()}
+    fixed = {k: v for k, v in (typical_setting(ensemble) | fixed).items() if k not in values}
+    ensemble.settings(fixed | {name: each.min() for name, each in values.items()})
+
+    grids = np.meshgrid(*values.values(), indexing="ij", sparse=True)
+    columns = {**fixed, **dict(zip(values, grids, strict=True))}
+    x = np.stack(np.broadcast_arrays(*(columns[name] for name in ensemble.inputs)), -1)
+    belief = ensemble.belief(x.reshape(-1, len(ensemble.inputs)))
+    means = ensemble.in_units(belief.mean).T.reshape(-1, *x.shape[:-1])
+    admitted = (belief.spread <= ensemble.gate.threshold).reshape(x.shape[:-1])
+    return Scan(values, fixed, dict(zip(ensemble.outputs, means, strict=True)), admitted)

@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from surrogate.errors import InputError
+from surrogate.evaluation import evaluate
+from surrogate.spectrum_tables import Spectrum, read_spectra
+from surrogate.tables import read_spectrum
+from surrogate.training import train
+from tests.surrogate import toy
+
+
+def own_table(count, seed=0):
+    rng = np.random.default_rng(seed)
+    delay, pressure = rng.uniform(-4e-14, 4e-14, count), rng.uniform(1, 3, count)
+    tilt = np.sin(delay / 2e-14) + pressure - 2 + rng.normal(0, 0.1, count)
+    return pd.DataFrame({"delay_s": delay, "pressure": pressure, "gvd": 13.6, "tilt": tilt})
+
+
+def test_fifty_rows_in_any_units_give_a_calibrated_model(caplog):
+    caplog.set_level("INFO")
+    model = train(own_table(50), outputs=["tilt"])
+    assert model.inputs == ("delay_s", "pressure") and model.constants == {"gvd": 13.6}
+    assert "gvd is always 13.6" in caplog.text and not model.card.features
+    figures = evaluate(model, own_table(1000, seed=1))
+    assert figures["outcomes"]["tilt"]["r2"] > 0.95
+    assert figures["outcomes"]["tilt"]["coverage_95"] > 0.88
+    assert figures["rejected_share"] < 0.08
+    assert model.card.test_figures["cross-validation"]["outcomes"]["tilt"]["r2"] > 0.9
+
+
+def test_pure_noise_is_not_learned():
+    table = own_table(60).assign(tilt=np.random.default_rng(2).normal(size=60))
+    model = train(table, outputs=["tilt"], effort=0.5)
+    assert model.predict(own_table(300, seed=1)).tilt.std() < 0.5
+
+
+def test_test_rows_have_no_say_and_a_seed_repeats():
+    table = own_table(80).assign(split=["train"] * 60 + ["test"] * 20)
+    changed = table.assign(tilt=table.tilt.where(table.split == "train", 99.0))
+    assert len({train(t, outputs=["tilt"], effort=0.05).hash for t in (table, changed)}) == 1
+
+
+def test_zeros_are_below_detection_and_blank_rows_are_counted(caplog):
+    table = own_table(150)
+    table["protons"] = np.where(table.pressure > 1.5, 1e9 * np.exp(4 * table.pressure), 0.0)
+    table.loc[[3, 7], "protons"] = np.nan
+    model = train(table, ["delay_s", "pressure"], effort=0.5)
+    assert "2 of 150 rows" in caplog.text
+    predicted = model.predict({"delay_s": 0.0, "pressure": [1.1, 2.5]})
+    assert predicted.protons_lo[0] == 0 and predicted.protons[0] < 1e9 * np.exp(4 * 1.5)
+    assert predicted.protons[1] == pytest.approx(1e9 * np.exp(10), rel=0.1)
+
+
+def test_physics_features_apply_as_far_as_their_inputs_are_there(toy_model):
+    assert len(toy_model.inputs) + len(toy_model.card.features) == 12
+    model = train(toy.runs(30), ["a0", "tau_fs"], effort=0.05)
+    assert model.card.features == ("gamma", "wilks_temperature", "fluence")
+
+
+def test_spectra_are_learned_from_a_noisy_descending_uneven_axis():
+    def measured(count, seed):
+        x = toy.settings(np.random.default_rng(seed).random((count, 5)) * [0.3, 1, 0, 0, 0])
+        energy = np.tile(np.geomspace(20, 0.3, 150), (count, 1))
+        cutoff = toy.true_cutoff(x)
+        return x, energy, cutoff, toy.true_spectrum(x, cutoff, energy) / 1e21
+
+    x, energy, _, clean = measured(60, 0)
+    noisy = clean + np.random.default_rng(1).normal(0, 2e-5, clean.shape)
+    model = train(x.assign(energy_mev=list(energy), spectrum=list(noisy)), effort=0.7)
+    x, energy, cutoff, clean = measured(20, 2)
+    np.testing.assert_allclose(model.predict(x).e_max_mev, cutoff, rtol=0.15)
+    predicted = model.spectra(model.settings(x), energy).values()
+    assert np.median(np.abs(predicted[clean > 0] / clean[clean > 0] - 1)) < 0.15
+
+
+def test_the_cutoff_is_found_under_noise_and_hot_pixels():
+    energy = np.linspace(0.1, 10, 300)
+    values = (energy < 6) * np.exp(-energy / 2) + np.random.default_rng(0).normal(0, 0.003, 300)
+    values[280] = 1.0
+    assert Spectrum(energy, values).cutoff_mev() == pytest.approx(6, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (own_table(8), {"outputs": ["tilt"]}, "at least 12"),
+        (own_table(0), {"outputs": ["tilt"]}, "no numeric column|at least 12"),
+        (own_table(50), {}, "--outputs"),
+        (own_table(50), {"outputs": ["tlit"]}, "Did you mean 'tilt'"),
+        (own_table(50), {"outputs": ["gvd"]}, "nothing to learn"),
+        (own_table(50), {"inputs": ["tilt"], "outputs": ["tilt"]}, "twice"),
+        (own_table(50).assign(split="trian"), {"outputs": ["tilt"]}, "row 1.*'trian'"),
+        (own_table(50), {"outputs": ["tilt"], "device": "nowhere"}, "device"),
+        (own_table(2).assign(spectrum=[[1, 2]] * 2, energy_mev=[[1, 2, 3]] * 2), {}, "one energy"),
+    ],
+)
+def test_a_table_that_cannot_be_learned_gets_a_message(table, options, message):
+    with pytest.raises(InputError, match=message):
+        train(table, **options)
+
+
+def test_the_bella_simulations_train_unedited(field_data):
+    model = train(field_data / "bella-ip2/simulation_data.csv")
+    assert (model.outputs, model.constants) == (("n_protons",), {"GVD": 13.6})
+    assert model.card.test_figures["cross-validation"]["outcomes"]["n_protons"]["r2"] > 0.8
+    assert model.predict(field_data / "bella-ip2/experimental_data.csv").in_distribution.all()
+
+
+def test_published_cutoffs_train_unedited(field_data):
+    model = train(field_data / "laib-cutoffs/d_full_clean.csv")
+    assert model.card.test_figures["calibration rows"]["outcomes"]["cutoff_energy"]["r2"] > 0.5
+
+
+def test_a_measured_spectrum_ends_at_its_last_signal(field_data):
+    energy, values = read_spectrum(field_data / "polimi-spectrum/SHOT 3 results_prot.txt")
+    (spectrum,) = read_spectra(pd.DataFrame({"energy_mev": [energy], "spectrum": [values]}))
+    assert spectrum.cutoff_mev() == pytest.approx(3.21, rel=0.05)
