@@ -123,7 +123,7 @@ class DaskExecutor(Executor):
             future.set_result(stored)
             return future
         if self._client.status != "running":
-            future.set_exception(ExecutorLost("The connection to the Dask scheduler is lost."))
+            future.set_exception(ExecutorLost("The connection to the Dask scheduler is lost"))
             return future
         # The run outlives this client; after a restart, the same key joins it where it is.
         key = f"pic-{hashlib.sha256(bytes(task.folder)).hexdigest()[:32]}"

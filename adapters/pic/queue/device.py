@@ -57,6 +57,7 @@ class PicQueue(Device):
         try:
             result = self._executor.submit(task).result()
         except OSError as error:
+            logger.error("The queue stops. %s", error)
             raise _QueueDown(str(error)) from error
         if result.fault:
             logger.warning("Shot %d: %s", shot.shot_id, result.message.partition("\n")[0])
@@ -101,4 +102,4 @@ def serve_pic(
         try:
             serve(device, address, folder / "journal", keys, ready)
         except _QueueDown as error:
-            raise OSError(f"{error} Mend that and start the queue again; it goes on.") from None
+            raise OSError(f"{error}. Mend that and start the queue again; it goes on.") from None

@@ -1,4 +1,4 @@
-"""The commands of the PIC queue: serve it, and gather finished runs."""
+"""The commands of the PIC queue: serve it, gather finished runs, and make the stored ones."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from loopctl.cli.app import app, serve
-from loopctl.cli.output import JsonFlag, emit
+from loopctl.cli.output import JsonFlag, emit, progress_console
 from loopctl.cli.serving import LOOPBACK, Address, Keys
 
 Workers = Annotated[
@@ -60,3 +60,57 @@ def import_command(
     runs = import_runs(folders, queue, cases)
     write_table(runs, out)
     emit({"runs": len(runs), "out": out}, as_json, f"Wrote {len(runs)} runs to {out}")
+
+
+@app.command()
+def dataset(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="core, wide or laser.", show_default="all three")
+    ] = None,
+    check: Annotated[
+        int | None,
+        typer.Option(min=1, help="Write nothing: run so many stored cases again, and compare."),
+    ] = None,
+    root: Annotated[Path, typer.Option(help="The project's folder.")] = Path(),
+    runs: Annotated[
+        Path, typer.Option(help="Holds the runs. With the same one, the command resumes.")
+    ] = Path("dataset-runs"),
+    cases: Annotated[int, typer.Option(min=1, help="The size of the core set.")] = 4096,
+    queue: Annotated[
+        Path | None, typer.Option(help="A queue file, for its scheduler or Slurm settings.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make the stored PIC runs again, or check them against the solver."""
+    from rich.progress import Progress, TaskID
+
+    from adapters.pic.dataset import PATHS
+    from loopctl.learning.datasets import check_datasets, make_datasets
+
+    bars: dict[str, TaskID] = {}
+    names = names or list(PATHS)
+    where = {"path": queue, "workers": workers, "scheduler": scheduler}
+    with Progress(console=progress_console) as display:
+
+        def show(name: str, done: int, total: int) -> None:
+            if name not in bars:
+                bars[name] = display.add_task(name, total=total)
+            display.update(bars[name], completed=done)
+
+        if check is None:
+            sizes = make_datasets(names, root, runs, cases, show, **where)
+        else:
+            findings = check_datasets(names, root, check, show, **where)
+    if check is None:
+        emit(sizes, as_json, "\n".join(f"{root / PATHS[n]}: {sizes[n]} runs" for n in sizes))
+        return
+    lines = [
+        f"{name}: {'holds' if found['holds'] else 'DIFFERS'}. Median change in {found['runs']} "
+        f"runs: {', '.join(f'{key} {value:.1%}' for key, value in found['median_change'].items())}"
+        for name, found in findings.items()
+    ]
+    emit(findings, as_json, "\n".join(lines))
+    if not all(found["holds"] for found in findings.values()):
+        raise typer.Exit(1)

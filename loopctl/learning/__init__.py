@@ -1,0 +1,1 @@
+"""Spending simulations on the ensemble: learning campaigns, and simulating before shooting."""
