@@ -1,0 +1,59 @@
+"""Where a search stands among a plan's candidates."""
+
+import numpy as np
+
+from loopctl.optimiser.candidates import Candidates
+from loopctl.optimiser.goals import LIKELY, Goals
+from loopctl.optimiser.space import Floats, Mask
+
+
+class Aim:
+    """The best candidates under one weighing of the goals. Some candidate must be open."""
+
+    def __init__(self, goals: Goals, candidates: Candidates, shares: Floats | None = None) -> None:
+        self._goals, self._outlook = goals, candidates.outlook
+        self.standing = standing = goals.standing(candidates.outlook, candidates.verdicts.open)
+        self.viable = _narrowed(candidates.verdicts.open, standing.safe)
+        self.feasible = self.viable
+        if standing.feasibility is not None:
+            enough = min(LIKELY, 0.98 * standing.feasibility[self.viable].max())
+            self.feasible = self.viable & (standing.feasibility >= enough)
+        self.tradeoff = None
+        if len(goals.specs) > 1:
+            shares = np.ones(len(goals.specs)) if shares is None else shares
+            self.tradeoff = goals.tradeoff(standing, self.feasible, shares)
+        self.utility = goals.utility(standing.goals, self.tradeoff)
+        # Improvement is counted from the best setting that has been tried, as in noisy EI.
+        self.reference = best_among(self.utility, _narrowed(self.feasible, candidates.tried))
+
+    @property
+    def leader(self) -> int:
+        return best_among(self.utility, self.feasible)
+
+    def gain(self) -> Floats:
+        return self._goals.gain(self._outlook, self.standing, self.reference, self.tradeoff)
+
+    def uncertainty(self, relative_to: int | None = None) -> Floats:
+        """Of each candidate's utility, or of its difference from one candidate's."""
+        outlook = self._outlook
+        deviations = (
+            outlook.deviations() if relative_to is None else outlook.deviations_from(relative_to)
+        )
+        return self._goals.uncertainty(outlook, self.standing, deviations, self.tradeoff)
+
+
+def best_among(scores: Floats, mask: Mask) -> int:
+    return int(np.where(mask, scores, -np.inf).argmax())
+
+
+def draw_shares(goals: Goals, random: np.random.Generator) -> Floats:
+    """A random direction in which to push the Pareto front."""
+    return random.dirichlet(np.full(len(goals.specs), 0.7)) + 0.02
+
+
+def _narrowed(mask: Mask, further: Mask | None) -> Mask:
+    """Both masks, or only the first if that would leave nothing."""
+    if further is None:
+        return mask
+    both = mask & further
+    return both if both.any() else mask

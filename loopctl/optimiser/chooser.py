@@ -1,0 +1,276 @@
+"""The fast half of the loop: picks each shot from a plan's candidates."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from loopctl.optimiser.aim import Aim, best_among, draw_shares
+from loopctl.optimiser.candidates import Candidates, Verdicts
+from loopctl.optimiser.history import SUCCESS
+from loopctl.optimiser.plan import Plan
+from loopctl.optimiser.preflight import gate_notice
+from loopctl.optimiser.scene import Scene
+from loopctl.optimiser.space import Floats, Mask, squared_distances
+from loopctl.problem import Rejection
+from surrogate.errors import InputError
+
+_REJECTION_RADIUS = 0.3  # the gate is not asked again this near to a rejection
+_REFUSAL_RADIUS = 0.05
+_CONTEXT_TOLERANCE = 0.01  # of its range
+_ROUTES = 12
+
+
+@dataclass
+class Pending:
+    """A shot that was proposed and has no result yet."""
+
+    setting: Floats
+    index: int  # among the candidates
+    expected: bool = False  # whether the trackers have counted it
+
+
+@dataclass
+class Choice:
+    index: int
+    reason: str
+    rejections: list[Rejection]
+    verdicts: Verdicts
+    verdict_index: int
+
+
+class Chooser:
+    """Holds what outlasts a plan: pending shots, the machine's position, and past rejections."""
+
+    def __init__(self, scene: Scene, plan: Plan) -> None:
+        setup = scene.setup
+        knobs = setup.space.knobs
+        self.pending: dict[int, Pending] = {}
+        self._start = np.array([math.nan if knob.start is None else knob.start for knob in knobs])
+        self.resting = self._start.copy()  # where the machine is when nothing is pending
+        self.has_fired = False
+        self._max_moves = np.array([knob.max_move or math.inf for knob in knobs])
+        self._limits_moves = bool(np.isfinite(self._max_moves).any())
+        shot_time_s = setup.problem.machine.shot_time_s
+        self._shots_per_unit = np.array(
+            [1 / (k.speed_per_s or math.inf) / shot_time_s for k in knobs]
+        )
+        self._pays_for_travel = bool(self._shots_per_unit.any())
+        self._random = setup.random(3)
+        self._rejected: deque[Floats] = deque(maxlen=256)
+        self._refused: deque[Floats] = deque(maxlen=64)
+        self._cover_draws = 0
+        self._burst: list[Floats] = []
+        self.scene = scene
+        self.adopt(scene, plan)
+
+    def adopt(self, scene: Scene, plan: Plan) -> None:
+        if scene.model_hash != self.scene.model_hash:
+            self._rejected.clear()
+        self.scene, self.plan = scene, plan
+        self._reindex()
+
+    @property
+    def position(self) -> Floats:
+        """The knobs after the last shot sent. NaN where they are unknown."""
+        if not self.pending:
+            return self.resting
+        return next(reversed(self.pending.values())).setting[: len(self.resting)]
+
+    def _reindex(self) -> None:
+        """After the candidates have been replaced."""
+        shots = list(self.pending.values())
+        if shots:
+            indices = self.plan.locate(self.scene, np.array([shot.setting for shot in shots]))
+            for shot, index in zip(shots, indices, strict=True):
+                shot.index = index
+            self.plan.candidates.tried[indices] = True
+        self._refresh_masks()
+
+    def _refresh_masks(self) -> None:
+        self.forget_pending()
+        verdicts = self.plan.candidates.verdicts
+        self._unasked = verdicts.allowed & ~verdicts.open
+        self._unasked &= ~self._near(self._rejected, _REJECTION_RADIUS)
+        self._welcome = ~self._near(self._refused, _REFUSAL_RADIUS)
+
+    def _near(self, points: deque[Floats] | list[Floats], radius: float) -> Mask:
+        own = self.plan.candidates.outlook.points
+        others = np.reshape(points, (-1, own.shape[1]))
+        near: Mask = np.any(squared_distances(own, others) < radius**2, axis=1)
+        return near
+
+    def _locate(self, setting: Floats) -> int:
+        size = len(self.plan.candidates)
+        (index,) = self.plan.locate(self.scene, setting[None])
+        if index >= size:
+            self._refresh_masks()
+        return index
+
+    def forget_pending(self) -> None:
+        """The trackers will count the pending shots afresh at the next choice."""
+        for tracker in self.plan.candidates.outlook.trackers.values():
+            tracker.forget_pending()
+        for shot in self.pending.values():
+            shot.expected = False
+
+    def withdraw(self, shot_id: int, refused: bool) -> None:
+        if shot := self.pending.pop(shot_id, None):
+            self._burst.clear()
+            if refused:
+                self._refused.append(self.plan.candidates.outlook.points[shot.index])
+                self._welcome &= ~self._near([self._refused[-1]], _REFUSAL_RADIUS)
+            if shot.expected:
+                self.forget_pending()
+
+    def choose(self, shot_id: int, context: Floats) -> Choice:
+        """Pick a shot, and hold it as pending."""
+        space, plan = self.scene.space, self.plan
+        rejections: list[Rejection] = []
+        widths = (space.high - space.low)[space.knob_count :]
+        tolerance = _CONTEXT_TOLERANCE
+        while True:
+            if len(context) and (np.abs(context - plan.context) > tolerance * widths).any():
+                plan.move_to_context(self.scene, context)
+                self._reindex()
+            index, reason = self._pick(rejections)
+            setting, verdicts, at = plan.candidates.settings[index], plan.candidates.verdicts, index
+            if not len(context) or (context == plan.context).all():
+                break
+            # The gate judges the very setting that is sent, at the very context.
+            setting = space.with_context(setting[None], context)[0]
+            verdicts, at = Verdicts(self.scene, plan.knowledge.measured, setting[None]), 0
+            if verdicts.open[0]:
+                break
+            tolerance = 0
+        if reason not in ("burst", "travel"):
+            self._burst = [setting] * (self.scene.setup.problem.machine.burst - 1)
+        self.pending[shot_id] = Pending(setting, index)
+        plan.candidates.tried[index] = self.has_fired = True
+        return Choice(index, reason, rejections, verdicts, at)
+
+    def _pick(self, rejections: list[Rejection]) -> tuple[int, str]:
+        scene, candidates = self.scene, self.plan.candidates
+        if self._burst:
+            again = scene.space.with_context(self._burst.pop()[None], self.plan.context)[0]
+            index = self._locate(again)
+            if candidates.verdicts.open[index] and self._reachable(again[None])[0]:
+                return index, "burst"
+        if not candidates.verdicts.open.any():
+            raise InputError(gate_notice(scene, closed=True))
+        self._count_pending()
+        goals = scene.setup.goals
+        shares = draw_shares(goals, self._random) if len(goals.specs) > 1 else None
+        aim = Aim(goals, candidates, shares)
+        options = aim.viable
+        if self._refused:
+            options = next(m for m in (options & self._welcome, options) if m.any())
+        scores = aim.gain()
+        if self._pays_for_travel:
+            scores /= (
+                1
+                + np.fmax.reduce(
+                    self._moves(candidates.settings) * self._shots_per_unit, 1, initial=0
+                )
+                / scene.setup.problem.machine.burst
+            )
+        index, reason = self._favourite(aim, scores, options)
+        if reason != "cover" and self._unasked.any():
+            wanted = best_among(scores, self._unasked)
+            if scores[wanted] > scores[best_among(scores, options)]:
+                rejections.append(self._reject(wanted))
+        if not self.has_fired and not np.isnan(self._start).all():
+            setting = candidates.settings[index].copy()
+            np.copyto(setting[: len(self._start)], self._start, where=~np.isnan(self._start))
+            start = self._locate(setting)
+            if candidates.verdicts.open[start] and self._reachable(setting[None])[0]:
+                return start, "start"
+            if candidates.verdicts.allowed[start] and not candidates.verdicts.open[start]:
+                rejections.append(self._reject(start))
+        if self._limits_moves and not self._reachable(candidates.settings[index, None])[0]:
+            return self._step_towards(index, scores, options), "travel"
+        return index, reason
+
+    def _count_pending(self) -> None:
+        trackers = self.plan.candidates.outlook.trackers
+        for shot in self.pending.values():
+            if not shot.expected:
+                shot.expected = True
+                for name, tracker in trackers.items():
+                    if name != SUCCESS:
+                        tracker.expect(shot.index)
+
+    def _favourite(self, aim: Aim, scores: Floats, options: Mask) -> tuple[int, str]:
+        setup, plan = self.scene.setup, self.plan
+        lead = plan.knowledge.models[next(iter(setup.responses))]
+        guided = lead.structure.layout and not setup.without & {"mean", "seeding"}
+        if not guided and plan.fitted_shots < setup.cover_shots:
+            order = np.flatnonzero(options)
+            draw = max(self._cover_draws, plan.absorbed + len(self.pending))
+            self._cover_draws = draw + 1
+            return int(order[draw % len(order)]), "cover"
+        challenger, reference = best_among(scores, options), aim.reference
+        if setup.goals.explores or not options[reference]:
+            return challenger, "explore"
+        if not plan.candidates.tried[reference]:
+            return reference, "exploit"
+        # Of the two rivals, the less certain one has more to tell about which is better.
+        if not self._pays_for_travel:
+            uncertainty = aim.uncertainty()
+            if uncertainty[reference] > uncertainty[challenger]:
+                return reference, "exploit"
+        return challenger, "explore"
+
+    def _reject(self, index: int) -> Rejection:
+        candidates, prior = self.plan.candidates, self.scene.prior
+        assert prior
+        self._rejected.append(candidates.outlook.points[index])
+        self._unasked &= ~self._near([self._rejected[-1]], _REJECTION_RADIUS)
+        setting = candidates.settings[index]
+        return Rejection(
+            self.scene.space.setpoint(setting),
+            float(candidates.verdicts.spread[index]),
+            prior.threshold,
+            prior.blame(setting[None])[0],
+        )
+
+    def _moves(self, settings: Floats) -> Floats:
+        moves: Floats = np.abs(settings[:, : len(self.resting)] - self.position)
+        return moves
+
+    def _reachable(self, settings: Floats) -> Mask:
+        reachable: Mask = ~np.any(self._moves(settings) > self._max_moves * (1 + 1e-9), axis=1)
+        return reachable
+
+    def _step_towards(self, target: int, scores: Floats, options: Mask) -> int:
+        """One move on the way to the target, or else to the best target with an open way."""
+        scene, candidates = self.scene, self.plan.candidates
+        if scene.setup.choices is None:
+            ranked = np.flatnonzero(options)[np.argsort(-scores[options], kind="stable")]
+            others = ranked[np.geomspace(1, len(ranked), _ROUTES).astype(int) - 1]
+            for targets in ([target], others):
+                steps = np.array(
+                    [scene.space.towards(self.position, candidates.settings[t]) for t in targets]
+                )
+                route = Candidates(
+                    scene,
+                    self.plan.knowledge,
+                    np.vstack([steps, candidates.settings[target]]),
+                    np.zeros(len(steps) + 1, bool),
+                )
+                safe = scene.setup.goals.standing(route.outlook).safe
+                usable = (route.verdicts.open & (True if safe is None else safe))[:-1]
+                if usable.any():
+                    return self._locate(steps[usable.argmax()])
+        size = len(scores)
+        reachable = (self._reachable(candidates.settings) & candidates.verdicts.open)[:size]
+        if reachable.any():
+            return best_among(
+                scores, reachable & options if (reachable & options).any() else reachable
+            )
+        raise InputError(
+            f"From {scene.space.setpoint(self.position)}, no setting within the largest move "
+            "passes the gate and the constraints. Move the machine, raise max_move, or set "
+            'gate.mode = "advise".'
+        )

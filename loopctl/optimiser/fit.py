@@ -1,0 +1,111 @@
+"""Fits an outcome's hyperparameters: a GPyTorch kernel, under BoTorch's optimiser."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from botorch.optim.core import scipy_minimize
+from gpytorch.kernels import MaternKernel
+from torch import Tensor
+
+from loopctl.optimiser.hyper import Expectation, pool_noise, shot_noise, weight_prior
+from loopctl.optimiser.model import OutcomeModel, Weighed
+from loopctl.optimiser.pools import Pools
+from loopctl.optimiser.space import Floats
+
+_TAIL_FREEDOM = 4.0  # of the Student-t priors on the hyperparameters
+_SAME_SETTING = 1e-3  # squared distance within which a pool's scatter is noise alone
+
+
+class Evidence:
+    """The negative log posterior of the hyperparameters, by the exact Gaussian process."""
+
+    def __init__(
+        self,
+        model: OutcomeModel,
+        terms: dict[str, Floats],
+        pools: Pools,
+        linear_rows: Floats,
+        weighed: Weighed,
+        now: int,
+    ) -> None:
+        def tensor(values: Floats) -> Tensor:
+            return torch.tensor(values, dtype=torch.float64)
+
+        space, hyper = model.structure.space, model.hyper
+        self._kernel = MaternKernel(nu=2.5).double().requires_grad_(False)
+        self._kernel.lengthscale = 1.0
+        self._coordinates, self._owners = tensor(space.coordinates(pools.points)), space.owners
+        self._terms = {name: tensor(term) for name, term in terms.items()}
+        self._linear = tensor(linear_rows)
+        self._noise_rows = tensor(model.structure.noise_rows(pools.points))
+        self._value, self._extra_noise = map(tensor, weighed)
+        self._count, self._width = tensor(pools.count), tensor(pools.width)
+        age = (now - pools.clock) / hyper.drift_span
+        self._shared_age = tensor(np.minimum.outer(age, age))
+        earlier = linear_rows * pools.earlier[:, None]
+        self._between = tensor((earlier * terms["between"]) @ earlier.T)
+        repeats = (pools.width < _SAME_SETTING) & (pools.side == 0) & (pools.count > 1.5)
+        self._repeats = tensor(repeats * (pools.count - 1))
+        self._scatter = tensor(repeats * pools.scatter / hyper.scale**2)
+
+    def __call__(self, values: dict[str, Tensor], drifts: bool) -> tuple[float, Tensor]:
+        """The value, and a stand-in with the same gradient that spares autograd the Cholesky."""
+        weights = weight_prior(values, self._terms)
+        places = self._coordinates * torch.exp(-values["log_length"])[self._owners]
+        covariance = torch.exp(2 * values["log_amplitude"]) * self._kernel.forward(places, places)
+        covariance = covariance + (self._linear * weights.variance) @ self._linear.T
+        if drifts:
+            wander = (self._linear * weights.drift) @ self._linear.T
+            covariance = covariance + self._shared_age * wander
+        noise = shot_noise(values, self._noise_rows)
+        diagonal = pool_noise(values, noise, self._count, self._width)
+        residual = self._value - self._linear @ weights.mean
+        within = 0.5 * (self._repeats @ noise.log() + (self._scatter / noise).sum())
+        with torch.no_grad():
+            total = covariance + self._between + torch.diag(diagonal + self._extra_noise)
+            factor = torch.linalg.cholesky(total)
+            precision = torch.cholesky_inverse(factor)
+            pull = precision @ residual
+            value = 0.5 * pull @ residual + factor.diagonal().log().sum() + within
+            slope = 0.5 * (precision - torch.outer(pull, pull))
+        stand_in = (slope * covariance).sum() + slope.diagonal() @ diagonal + pull @ residual
+        return float(value), stand_in + within
+
+
+def fit(
+    evidence: Evidence,
+    expectations: dict[str, Expectation],
+    starts: Sequence[dict[str, Floats]],
+    iterations: int,
+) -> dict[str, tuple[float, ...]]:
+    """The most probable hyperparameters that any start leads to."""
+    centre, width, low, high = map(np.concatenate, zip(*expectations.values(), strict=True))
+    sizes = [len(expectation.centre) for expectation in expectations.values()]
+    drifts = bool(expectations["drift"].high.any())
+    # The search runs in units of the priors' widths, which conditions it well.
+    position = torch.zeros(len(centre), dtype=torch.float64, requires_grad=True)
+    origin, unit = torch.from_numpy(centre), torch.from_numpy(width)
+    bounds = (low - centre) / width, (high - centre) / width
+
+    def closure() -> tuple[Tensor, list[Tensor]]:
+        parts = (origin + unit * position).split(sizes)
+        value, stand_in = evidence(dict(zip(expectations, parts, strict=True)), drifts)
+        penalty = (_TAIL_FREEDOM + 1) / 2 * torch.log1p(position**2 / _TAIL_FREEDOM).sum()
+        return value + penalty.detach(), list(torch.autograd.grad(stand_in + penalty, position))
+
+    found = []
+    for start in starts:
+        # At zero drift the gradient vanishes, so a start there would never find any.
+        start = start | {"drift": np.maximum(start["drift"], 0.5 * expectations["drift"].width)}
+        first = (np.concatenate([start[name] for name in expectations]) - centre) / width
+        result = scipy_minimize(
+            closure,
+            {"position": position},
+            bounds={"position": tuple(map(torch.from_numpy, bounds))},
+            x0=np.clip(first, *bounds),
+            options={"maxiter": iterations, "maxfun": iterations + 5, "ftol": 1e-5, "gtol": 0.02},
+        )
+        found.append((result.fval, centre + width * position.detach().numpy()))
+    best = np.split(min(found, key=lambda each: each[0])[1], np.cumsum(sizes)[:-1])
+    return {name: tuple(part.tolist()) for name, part in zip(expectations, best, strict=True)}

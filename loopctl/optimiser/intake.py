@@ -1,0 +1,89 @@
+"""From observations to rows of the history, with dead shots marked on the way."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from loopctl.optimiser.history import History
+from loopctl.optimiser.noise import DEAD_SHARE, NEIGHBOURS_IN_TIME, OUTLIER_SIGMAS, find_dead_shots
+from loopctl.optimiser.plan import Plan
+from loopctl.optimiser.responses import Reader
+from loopctl.optimiser.setup import Setup
+from loopctl.optimiser.space import Floats, Mask, overlay
+from loopctl.problem import Observation
+
+_TRUSTED_AFTER_SHOTS = 8
+
+
+class Intake:
+    def __init__(self, setup: Setup, history: History) -> None:
+        self._space, self._history = setup.space, history
+        self.reader = Reader(setup.problem, list(setup.recorded.values()))
+        self.has_own_shots = False
+        # Near zero means dead only for an outcome of which more is wanted.
+        wanted = [goal.maximize for goal in setup.problem.goals]
+        self._vital = next((r for name, r in setup.responses.items() if name in wanted), None)
+        self._column = list(setup.recorded).index(self._vital.name) if self._vital else 0
+
+    def take(
+        self,
+        observations: Sequence[Observation],
+        context: Floats,
+        plan: Plan | None,
+        aimed_at: int | None,
+    ) -> Floats | None:
+        """Append the shots. Returns the last setting that this campaign fired, if any is new."""
+        space = self._space
+        rows = []
+        last = None
+        for shot in observations:
+            row = overlay(space.row(shot.setpoint, context), space.names, shot.context)
+            rows.append(overlay(row, space.names, shot.readback))
+            if not shot.earlier:
+                last = row
+        points = space.to_points(np.array(rows))
+        measured, values, sides = self.reader.read(observations)
+        dead = self._dead(
+            points, measured[:, self._column], values[:, self._column], plan, aimed_at
+        )
+        shots = self._history.shots
+        ids, earlier = [o.shot_id for o in observations], [o.earlier for o in observations]
+        self._history.append(ids, points, values, sides, dead, earlier)
+        if last is None or self._history.shots == shots:
+            return None
+        self.has_own_shots = True
+        return np.array(last)
+
+    def _dead(
+        self,
+        points: Floats,
+        measured: Floats,
+        values: Floats,
+        plan: Plan | None,
+        aimed_at: int | None,
+    ) -> Mask:
+        vital = self._vital
+        if vital is None:
+            return np.zeros(len(points), bool)
+        if (
+            plan
+            and aimed_at is not None
+            and plan.fitted_shots >= _TRUSTED_AFTER_SHOTS
+            and vital.name in plan.informed
+        ):
+            outlook = plan.candidates.outlook
+            mean, sd, scatter = outlook.at(vital.name, aimed_at)
+            usual = math.exp(min(mean, 700)) if vital.log else mean
+            if not abs(measured.item()) < DEAD_SHARE * usual:
+                return np.zeros(1, bool)
+            far_below = not values.item() > mean - OUTLIER_SIGMAS * math.hypot(sd, scatter)
+            on_target = np.abs(points[0] - outlook.points[aimed_at]).max() < 0.05
+            if far_below and on_target and sd < 1.5 * scatter:
+                return np.ones(1, bool)
+        before = self._history.latest(NEIGHBOURS_IN_TIME)
+        witnessed = np.where(before["earlier"], np.nan, before["values"][:, self._column])
+        places = self._space.coordinates(np.concatenate([before["point"], points]))
+        return find_dead_shots(
+            places, np.concatenate([vital.inverse(witnessed), measured]), len(before)
+        )

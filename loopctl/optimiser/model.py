@@ -1,0 +1,197 @@
+"""One outcome's model: a feature map, and a Gaussian over its weights."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, cholesky, lapack
+
+from loopctl.optimiser.hyper import (
+    Hyper,
+    Structure,
+    pool_noise,
+    shot_noise,
+    weight_prior,
+)
+from loopctl.optimiser.noise import OUTLIER_SIGMAS, weigh
+from loopctl.optimiser.pools import Pools
+from loopctl.optimiser.space import Floats, squared_distances
+
+MAX_ANCHORS = 256
+_PLANNED_ANCHORS = 208  # the rest are for the shots that follow
+_NEGLIGIBLE = 0.01  # of a shot's noise variance
+
+
+def matern(left: Floats, right: Floats) -> Floats:
+    """The Matern 5/2 correlation `[n, m]` of coordinates that are in units of the lengthscales."""
+    distance = np.sqrt(5 * squared_distances(left, right))
+    correlation: Floats = (1 + distance * (1 + distance / 3)) * np.exp(-distance)
+    return correlation
+
+
+def downdate(covariance: Floats, gain: Floats, total: float) -> Floats:
+    """Subtract gain gain' / total in place. Unlike `dger`, `dgemm` starts no threads for this."""
+    result: Floats = blas.dgemm(-1 / total, gain[:, None], gain[None], 1, covariance.T, 0, 0, 1).T
+    return result
+
+
+class Weighed(NamedTuple):
+    """Pools as the model takes them: after outliers and bounds, in its own units."""
+
+    value: Floats
+    extra_noise: Floats
+
+
+class OutcomeModel:
+    """Weights on the linear features, then on the residual's features.
+
+    The residual is a Gaussian process, and its features are the rows of a Cholesky factor at the
+    *anchors*. A shot that the anchors do not explain becomes one, so the model is the exact
+    process until `MAX_ANCHORS`, in any dimension. What they leave over counts as noise.
+    """
+
+    def __init__(self, structure: Structure, hyper: Hyper, terms: dict[str, Floats]) -> None:
+        self.structure, self.hyper = structure, hyper
+        self.values = hyper.arrays()
+        self.prior = weight_prior(self.values, terms)
+        self.drift_per_shot: Floats = self.prior.drift / hyper.drift_span
+        self.amplitude = math.exp(self.values["log_amplitude"][0])
+        self._lengths = np.exp(self.values["log_length"])[structure.space.owners]
+        self._anchors = np.empty((0, len(self._lengths)))
+        self._whitener = np.empty((0, 0))
+        self.mean: Floats = self.prior.mean.copy()
+        self.covariance: Floats = np.diag(self.prior.variance)
+        self.shots = 0.0
+
+    def places(self, points: Floats) -> Floats:
+        places: Floats = (self.structure.space.coordinates(points) - 0.5) / self._lengths
+        return places
+
+    def kernel(self, left: Floats, right: Floats) -> Floats:
+        """The residual's prior covariance between places."""
+        return self.amplitude**2 * matern(left, right)
+
+    def rows(self, linear_rows: Floats, places: Floats) -> Floats:
+        """`[n, features]`."""
+        residual = self.kernel(places, self._anchors) @ self._whitener.T
+        return np.concatenate([linear_rows, residual], 1)
+
+    def unexplained(self, rows: Floats) -> Floats:
+        """The residual's variance that the features leave out."""
+        residual = rows[..., self.structure.size :]
+        unexplained: Floats = self.amplitude**2 - np.einsum("...i,...i", residual, residual)
+        return np.maximum(unexplained, 0)
+
+    def variance(self, rows: Floats) -> Floats:
+        known = np.einsum("ij,ij->i", rows @ self.covariance, rows)
+        variance: Floats = np.maximum(known, 0) + self.unexplained(rows)
+        return variance
+
+    def noise(self, points: Floats) -> Floats:
+        noise: Floats = shot_noise(self.values, self.structure.noise_rows(points))
+        return noise
+
+    def standardise(self, values: Floats) -> Floats:
+        return (values - self.hyper.centre) / self.hyper.scale
+
+    def condition_on_pools(
+        self, pools: Pools, linear_rows: Floats, now: int, *, outliers: bool = True
+    ) -> Weighed:
+        """Set the belief at result number `now`. Each pool is weighed against all the others."""
+        value = self.standardise(pools.value)
+        if not len(pools):
+            return Weighed(value, value)
+        noise = pool_noise(self.values, self.noise(pools.points), pools.count, pools.width)
+        places = self.places(pools.points)
+        self._choose_anchors(places, noise)
+        rows = self.rows(linear_rows, places)
+        mean = np.pad(self.prior.mean, (0, len(self._anchors)))
+        variance = np.pad(self.prior.variance, (0, len(self._anchors)), constant_values=1)
+        shared = (rows * variance) @ rows.T + np.diag(self.unexplained(rows))
+        # Seen from now, the weights wander off into the past.
+        for when, rate in (
+            (now - pools.clock, self.drift_per_shot),
+            (pools.earlier, self.prior.between_campaigns),
+        ):
+            if rate.any() and when.any():
+                shared += np.minimum.outer(when, when) * ((linear_rows * rate) @ linear_rows.T)
+        taken, taken_noise = value, noise
+        for rounds_left in range(3, -1, -1):
+            factor = cholesky(shared + np.diag(taken_noise), lower=True, check_finite=False)
+            inverse = lapack.dtrtri(factor, lower=1)[0]
+            whitened = inverse @ (taken - rows @ mean)
+            if not rounds_left:
+                break
+            precision = np.einsum("ij,ij->j", inverse, inverse)
+            others_mean = taken - (whitened @ inverse) / precision
+            others_variance = np.maximum(1 / precision - taken_noise, 0)
+            # If most shots surprise, the noise level is wrong and they are no outliers.
+            sigmas = np.abs(value - others_mean) / np.sqrt(others_variance + noise)
+            tolerance = max(1.48 * float(np.median(sigmas)), 1)
+            if not outliers or self.structure.is_success:
+                tolerance = math.inf
+            new = weigh(value, pools.side, others_mean, others_variance, noise, tolerance)
+            if not pools.side.any() and np.allclose(new[1], taken_noise, rtol=0.2, atol=0):
+                break
+            taken, taken_noise = new
+        projection = inverse @ (rows * variance)
+        self.mean = mean + whitened @ projection
+        self.covariance = np.diag(variance) - projection.T @ projection
+        self.shots = float(pools.count.sum())
+        return Weighed(taken, np.maximum(taken_noise - noise, 0))
+
+    def _choose_anchors(self, places: Floats, noise: Floats) -> None:
+        """A pivoted Cholesky factorisation: next is the pool that is worst explained."""
+        kernel = self.kernel(places, places)
+        left = np.full(len(places), self.amplitude**2)
+        stake = 1 / np.maximum(noise, 1e-5 * self.amplitude**2)
+        factor = np.zeros((min(len(places), _PLANNED_ANCHORS), len(places)))
+        chosen: list[int] = []
+        for count in range(len(factor)):
+            worst = int((left * stake).argmax())
+            if left[worst] * stake[worst] < _NEGLIGIBLE * (1 + (count > 64) * 9):
+                break
+            column = kernel[worst] - factor[:count, worst] @ factor[:count]
+            factor[count] = column / math.sqrt(left[worst])
+            left -= factor[count] ** 2
+            chosen.append(worst)
+        self._anchors = places[chosen]
+        lower = np.tril(factor[: len(chosen), chosen].T)
+        self._whitener = lapack.dtrtri(lower, lower=1)[0] if chosen else lower
+
+    def wants_anchor(self, unexplained: float, noise: float) -> bool:
+        enough = max(
+            _NEGLIGIBLE * noise * (1 + (len(self._anchors) > 64) * 9), 1e-5 * self.amplitude**2
+        )
+        return unexplained > enough and len(self._anchors) < MAX_ANCHORS
+
+    def add_anchor(self, row: Floats, place: Floats, unexplained: float) -> Floats:
+        """Add a feature for what is unexplained at a place, and return the place's new row."""
+        root = math.sqrt(unexplained)
+        whitener = grown(self._whitener, 1 / root)
+        whitener[-1, :-1] = row[self.structure.size :] @ self._whitener / -root
+        self._whitener, self._anchors = whitener, np.vstack([self._anchors, place])
+        self.mean, self.covariance = np.append(self.mean, 0), grown(self.covariance, 1)
+        return np.append(row, root)
+
+    def condition(
+        self, row: Floats, unexplained: float, noise: float, value: float, side: float
+    ) -> tuple[Floats, float, float]:
+        """The rank-one update for one shot. Returns the gain, its divisor and the surprise."""
+        gain = self.covariance @ row
+        mean, variance = float(row @ self.mean), max(float(row @ gain), 0) + unexplained
+        surprising = (value - mean) ** 2 > OUTLIER_SIGMAS**2 * (variance + noise)
+        if side or (surprising and not self.structure.is_success):
+            value, noise = map(float, weigh(*map(np.asarray, (value, side, mean, variance, noise))))
+        total = variance + noise
+        self.mean += gain * ((value - mean) / total)
+        self.covariance = downdate(self.covariance, gain, total)
+        self.shots += 1
+        return gain, total, value - mean
+
+
+def grown(matrix: Floats, corner: float) -> Floats:
+    """A square matrix with one more row and column, empty but for the corner."""
+    result = np.zeros((len(matrix) + 1, len(matrix) + 1))
+    result[:-1, :-1], result[-1, -1] = matrix, corner
+    return result

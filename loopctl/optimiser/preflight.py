@@ -1,0 +1,93 @@
+"""What the user should know about the prior before the first shot."""
+
+from collections import Counter
+
+import numpy as np
+
+from loopctl.optimiser.scene import Scene
+from surrogate.features import PHYSICS_INPUTS
+
+_LITTLE = 0.25  # of the search space
+_MODEL_WAVELENGTH_UM = 0.8
+
+
+def preflight(scene: Scene) -> list[str]:
+    """Sentences about the gate, and about what the model does not know."""
+    prior, problem = scene.prior, scene.setup.problem
+    if not prior or not problem.prior:
+        return []
+    notices = [gate_notice(scene)]
+    ensemble = prior.ensemble
+    for name, value in ensemble.constants.items():
+        if name in problem.prior.inputs or name in scene.space.names:
+            notices.append(f"{name} was always {value:g} in training, so the gate ignores it.")
+    if unknown := [n for i, n in enumerate(scene.space.names) if i not in prior.known]:
+        notices.append(f"The prior knows nothing of {', '.join(unknown)}: the shots must teach it.")
+    if unknown := [name for name in scene.setup.responses if name not in prior.layouts]:
+        notices.append(f"The model does not predict {', '.join(unknown)}: the shots must teach it.")
+    if set(PHYSICS_INPUTS) <= {*ensemble.inputs, *ensemble.constants}:
+        experiment = problem.prior.experiment
+        wavelength_um = ensemble.constants.get("wavelength_um", _MODEL_WAVELENGTH_UM)
+        differences = []
+        if (
+            experiment.wavelength_um
+            and "wavelength_um" not in ensemble.inputs
+            and abs(experiment.wavelength_um / wavelength_um - 1) > 0.03
+        ):
+            differences.append(
+                f"the wavelength is {experiment.wavelength_um:g} um, not {wavelength_um:g}"
+            )
+        if experiment.angle_deg:
+            differences.append(f"the angle of incidence is {experiment.angle_deg:g} degrees, not 0")
+        if experiment.material and experiment.material.casefold() not in ("hydrogen", "h", "h2"):
+            differences.append(f"the target is {experiment.material}, not hydrogen")
+        if differences:
+            notices.append(
+                f"The experiment differs from the model's runs: {'; '.join(differences)}. "
+                "The gate cannot see this. The shots will show how far the trends hold."
+            )
+    return notices
+
+
+def gate_notice(scene: Scene, closed: bool = False) -> str:
+    """How much the gate admits. If little: why, and the campaign that would teach the model."""
+    prior, survey = scene.prior, scene.survey
+    if not prior or (closed and survey.admitted.all()):
+        return "constraints: no candidate obeys the constraints between knobs here. Loosen them."
+    share = float(survey.admitted.mean())
+    amount = "none" if closed or not share else "under 1%" if share < 0.01 else f"{share:.0%}"
+    notice = f"The gate admits {amount} of the search space."
+    if share >= _LITTLE and not closed:
+        return notice
+    ensemble = prior.ensemble
+    culprit = Counter(prior.blame(survey.settings[~survey.admitted][:128])).most_common(1)[0][0]
+    inputs = prior.mapping.physics_inputs(survey.settings)
+    ranges = {
+        name: (float(finite.min()), float(finite.max()))
+        for name, column in zip(ensemble.inputs, inputs.T, strict=True)
+        if len(finite := column[np.isfinite(column)])
+    }
+    if culprit not in ranges:
+        return f"{notice} prior.inputs.{culprit} gives no number anywhere. Check its expression."
+    knobs, constants = [], []
+    for name, (low, high) in ranges.items():
+        if high - low <= 0.01 * abs(high):
+            constants.append(f"{name} = {low:.4g}")
+        else:
+            log = ", log = true" if ensemble.scales[name].log and low > 0 else ""
+            knobs.append(f"{name} = {{ min = {low:.4g}, max = {high:.4g}{log} }}")
+    lines = [
+        "{} {} is most to blame: it runs from {:.3g} to {:.3g} here, and the model was trained "
+        "from {:.3g} to {:.3g}.".format(
+            notice, culprit, *ranges[culprit], *ensemble.domain[culprit]
+        ),
+        'Set gate.mode = "advise" to fire anyway, or extend the model with this learning campaign:',
+        "[knobs]",
+        *knobs,
+        *(["[constants]", *constants] if constants else []),
+        "[outcomes]",
+        *(f"{name} = {{}}" for name in ensemble.outputs),
+        "[learn]",
+        f"extend = '{prior.model}'",
+    ]
+    return "\n".join(lines)

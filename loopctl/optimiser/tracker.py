@@ -1,0 +1,146 @@
+"""Keeps one outcome's posterior up to date at every candidate, for a few products a shot."""
+
+import numpy as np
+
+from loopctl.optimiser.model import OutcomeModel, downdate, grown
+from loopctl.optimiser.space import Floats
+
+_SPARE_ROWS = 16
+_DRIFT_EVERY = 8  # results
+_NEARBY = 0.02  # a readback this close to its setpoint needs no new pass of the ensemble
+
+
+class Tracker:
+    """The candidates' features, with their mean and variance in the model's own units.
+
+    The *expected* covariance and variance also count the pending shots. They do not depend on
+    what those shots will measure, so they are known already.
+    """
+
+    def __init__(
+        self, model: OutcomeModel, points: Floats, linear_rows: Floats, dtype: type
+    ) -> None:
+        self.model, self.points = model, points
+        self._places = model.places(points)
+        rows = model.rows(linear_rows, self._places)
+        self._features = np.ascontiguousarray(rows.T, dtype)
+        self.mean: Floats = rows @ model.mean
+        self.variance = model.variance(rows)
+        self.noise = model.noise(points)
+        self.drift: Floats = linear_rows**2 @ model.drift_per_shot
+        self._drifts = bool(model.drift_per_shot.any())
+        self._results_since_drift = 0
+        self._expected: tuple[Floats, Floats] | None = None
+
+    @property
+    def expected_variance(self) -> Floats:
+        return self._expected[1] if self._expected else self.variance
+
+    def extend(self, other: "Tracker") -> None:
+        """Take on more candidates of the same model. Pending shots must be told again."""
+        self._features = np.concatenate(
+            [self._features[: len(self.model.mean)], other._features], 1
+        )
+        for name in ("points", "_places", "mean", "variance", "noise", "drift"):
+            setattr(self, name, np.concatenate([getattr(self, name), getattr(other, name)]))
+        self.forget_pending()
+
+    def _row(self, index: int) -> Floats:
+        return self._features[: len(self.model.mean), index].astype(float)
+
+    def _at_candidates(self, weights: Floats) -> Floats:
+        return (weights.astype(self._features.dtype) @ self._features[: len(weights)]).astype(float)
+
+    def covariance_with(self, index: int) -> Floats:
+        """The expected covariance of every candidate with one."""
+        covariance = self._expected[0] if self._expected else self.model.covariance
+        shared = self._at_candidates(covariance @ self._row(index))
+        shared[index] = self.expected_variance[index]
+        return shared
+
+    def _anchored(self, row: Floats, place: Floats, noise: float) -> tuple[Floats, float]:
+        """A shot's row and what it leaves unexplained, after adding an anchor if one is due."""
+        model = self.model
+        unexplained = float(model.unexplained(row))
+        if not model.wants_anchor(unexplained, noise):
+            return row, unexplained
+        size, linear = len(row), model.structure.size
+        feature = model.kernel(self._places, place[None])[:, 0]
+        feature -= row[linear:].astype(self._features.dtype) @ self._features[linear:size]
+        if size == len(self._features):
+            spare = np.zeros((_SPARE_ROWS, len(feature)), self._features.dtype)
+            self._features = np.concatenate([self._features, spare])
+        self._features[size] = feature / np.sqrt(unexplained)
+        if self._expected:
+            self._expected = grown(self._expected[0], 1), self._expected[1]
+        return model.add_anchor(row, place, unexplained), 0.0
+
+    def expect(self, index: int) -> None:
+        """Count a pending shot at a candidate."""
+        noise = float(self.noise[index])
+        row, unexplained = self._anchored(self._row(index), self._places[index], noise)
+        if not self._expected:
+            self._expected = self.model.covariance.copy(), self.variance.copy()
+        self._shrink_expected(row, unexplained + noise)
+
+    def _shrink_expected(self, row: Floats, noise: float) -> None:
+        assert self._expected
+        covariance, variance = self._expected
+        gain = covariance @ row
+        total = max(float(row @ gain), 0) + noise
+        variance -= self._at_candidates(gain) ** 2 / total
+        self._expected = downdate(covariance, gain, total), variance
+
+    def forget_pending(self) -> None:
+        self._expected = None
+
+    def linear_row_near(self, index: int, point: Floats) -> Floats | None:
+        """The linear features at a readback close to a candidate, by the prior's slopes."""
+        structure, move = self.model.structure, point - self.points[index]
+        if np.abs(move).max() > _NEARBY:
+            return None
+        row = self._row(index)[: structure.size]
+        row[structure.tilts] += move[structure.space.ordered]
+        if structure.layout:
+            row[structure.trust] += (
+                row[structure.slopes] @ np.append(move, 0)[list(structure.layout.slopes)]
+            )
+        return row
+
+    def observe_candidate(self, index: int, value: float, side: float, expected: bool) -> None:
+        """Condition on a shot. `expected` says whether it was counted as pending."""
+        noise = float(self.noise[index])
+        self._observe(self._row(index), self._places[index], noise, value, side, expected)
+
+    def observe_point(
+        self, point: Floats, linear_row: Floats, value: float, side: float, expected: bool
+    ) -> None:
+        place = self.model.places(point[None])
+        row, noise = self.model.rows(linear_row[None], place)[0], self.model.noise(point[None])[0]
+        self._observe(row, place[0], float(noise), value, side, expected)
+
+    def _observe(
+        self, row: Floats, place: Floats, noise: float, value: float, side: float, expected: bool
+    ) -> None:
+        hyper = self.model.hyper
+        row, unexplained = self._anchored(row, place, noise)
+        value = (value - hyper.centre) / hyper.scale
+        gain, total, surprise = self.model.condition(row, unexplained, noise, value, side)
+        shared = self._at_candidates(gain)
+        self.mean += shared * (surprise / total)
+        shared *= shared
+        self.variance -= shared / total
+        if self._expected and not expected:
+            self._shrink_expected(row, unexplained + noise)
+
+    def tick(self) -> None:
+        """Let one result's worth of time pass: drift is process noise on the weights."""
+        self._results_since_drift += 1
+        if not self._drifts or self._results_since_drift < _DRIFT_EVERY:
+            return
+        self._results_since_drift = 0
+        linear = np.arange(self.model.structure.size)
+        beliefs = [(self.model.covariance, self.variance), self._expected]
+        for covariance, variance in filter(None, beliefs):
+            covariance[linear, linear] += _DRIFT_EVERY * self.model.drift_per_shot
+            variance += _DRIFT_EVERY * self.drift

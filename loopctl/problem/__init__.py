@@ -1,0 +1,49 @@
+"""What a campaign searches, and the plain data that pass to and from the optimiser. No torch."""
+
+from loopctl.problem.messages import explain
+from loopctl.problem.problem import Problem
+from loopctl.problem.sections import (
+    Constraint,
+    Context,
+    Diagnostic,
+    Experiment,
+    Gate,
+    Goal,
+    Knob,
+    LearnGoal,
+    Machine,
+    Outcome,
+    Prior,
+    Section,
+)
+from loopctl.problem.shots import (
+    Decision,
+    Diagnostics,
+    Estimate,
+    Observation,
+    Recommendation,
+    Rejection,
+)
+
+__all__ = [
+    "Constraint",
+    "Context",
+    "Decision",
+    "Diagnostic",
+    "Diagnostics",
+    "Estimate",
+    "Experiment",
+    "Gate",
+    "Goal",
+    "Knob",
+    "LearnGoal",
+    "Machine",
+    "Observation",
+    "Outcome",
+    "Prior",
+    "Problem",
+    "Recommendation",
+    "Rejection",
+    "Section",
+    "explain",
+]
