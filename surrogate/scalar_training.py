@@ -23,7 +23,7 @@ HIDDEN = (48, 48, 48)
 FOLDS, MEMBERS_PER_FOLD = 4, 4
 ENOUGH_CALIBRATION_ROWS = 100
 MAX_HELD_OUT_ROWS = 4000
-RATE, DECAY, BATCH, FOCUS = 0.01, 300.0, 256, 2.0
+RATE, DECAY, BATCH, FOCUS = 0.02, 60.0, 256, 2.0
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class _Fit:
         descent = Descent(networks, effort.device)
         checks = set(np.geomspace(first_kept, steps, 16).round().astype(int))
         lowest = np.full(self.outcomes, np.inf)
-        for step in descent.run(loss, steps, RATE, min(DECAY / rows, 2.0)):
+        for step in descent.run(loss, steps, RATE, min(DECAY / rows, 0.25)):
             effort.report("Scalar branches", step, steps)
             if step in checks:
                 now = descent.arrays()

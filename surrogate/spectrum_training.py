@@ -154,7 +154,7 @@ def _fit_experts(
 
     steps = max(round(STEPS * effort.share * np.clip(count / 3, 200, 1500)), 10)
     descent = Descent(start, effort.device)
-    for step in descent.run(loss, steps, RATE, min(DECAY / count, 2.0)):
+    for step in descent.run(loss, steps, RATE, min(DECAY / count, 0.25)):
         effort.report("Experts", step, steps)
     return descent.arrays()
 

@@ -51,8 +51,8 @@ _SHIFT_SD = 0.05  # of a range
 _OFFSET_SD = 10.0
 # Logarithms of the sizes expected of the gain, the slopes, the residual and the noise, in standard
 # deviations of the outcome, and how far each may be off.
-_EXPECTED, _LEEWAY = np.log([0.15, 0.08, 0.05, 0.12]), np.array([0.7, 1.0, 1.0, 1.2])
-_OUTLIER_SD = 3.0
+_EXPECTED, _LEEWAY = np.log([0.15, 0.08, 0.05, 0.12]), np.array([0.6, 0.7, 0.7, 0.6])
+_OUTLIER_SD = 4.0
 _SHAPE_KNOTS = 40
 
 
@@ -147,7 +147,7 @@ class _Shots:
             for k, fit in zip(self.tuned, self.regress(guess), strict=True):
                 known = self.weight[:, k] > 0
                 scores = np.abs(fit.left_out / fit.left_out_sd)[known]
-                limit = _OUTLIER_SD * max(1.48 * np.median(scores), 0.5)
+                limit = _OUTLIER_SD * max(1.48 * np.median(scores), 1.0)
                 self.weight[known, k] = np.minimum(limit / (scores + 1e-12), 1) ** 4 + 1e-9
             # The networks run in single precision, so differences need a wide step.
             options = {"eps": 2e-3, "maxiter": 25}
@@ -205,9 +205,9 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
     left_out = np.full(rows.y.shape, np.nan)
     for k, fit, sizes in zip(shots.tuned, fits, log_sizes, strict=True):
         count = (shots.weight[:, k] > 0.5).sum()
-        # The noise is itself estimated from few shots, which widens the interval to Student's.
+        # The noise and the shift are themselves estimated from few shots, which adds doubt.
         dof[k] = np.clip(count - 2, 3, 30)
-        widening = np.sqrt(dof[k] / (dof[k] - 2)) * (1 + 1 / max(count, 1))
+        widening = np.sqrt(dof[k] / (dof[k] - 2)) * np.sqrt(1 + (len(shift) + 1) / max(count, 1))
         correction["coefficients"][k, :, 0] = fit.coefficients
         correction["root"][k] = fit.root * widening
         correction["noise"][k] = (np.exp(sizes[-1]) * widening) ** 2
