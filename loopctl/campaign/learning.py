@@ -1,6 +1,7 @@
 """A campaign whose goal is to learn: the learner, and its retraining."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from loopctl.campaign.file import CampaignFile
@@ -9,6 +10,7 @@ from loopctl.learning.learner import Learner
 from loopctl.learning.retrainer import Retrainer
 from loopctl.problem import Observation
 from loopctl.record.writer import RecordWriter
+from surrogate.errors import InputError
 
 
 class Learning(Search):
@@ -24,7 +26,10 @@ class Learning(Search):
     def begin(self, known: Iterable[Observation]) -> None:
         self.chooser.observe_many(known)
         if self.chooser.lesson_is_due:
-            self.chooser.retrain()
+            # So that a resumed campaign spends no run blindly. If the results cannot train a
+            # model yet, the next retraining says why.
+            with suppress(InputError):
+                self.chooser.retrain()
 
     def step(self) -> None:
         if event := self._retrainer.step():

@@ -95,7 +95,7 @@ class Scout:
         self._trainer = Trainer()
         self._job: Future[str] | None = None
         self._taught = ledger.learned
-        if ledger.model:
+        if ledger.model not in ("", self._base.hash):
             self._announce_model()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="scout", daemon=True)
@@ -110,7 +110,7 @@ class Scout:
             raise InputError(f"{self._path} is damaged. Remove it to simulate anew.") from error
         if ledger.format > FORMAT:
             raise InputError(f"{self._path} was written by a newer loopctl. Upgrade loopctl.")
-        if ledger.base != self._base.hash:
+        if self._base.hash not in (ledger.base, ledger.model):
             ledger.base, ledger.model, ledger.learned = self._base.hash, "", 0
         return ledger
 
