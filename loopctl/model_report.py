@@ -53,7 +53,10 @@ def evaluate_model(
     evaluations = [Evaluation(ensemble, table) for table in tables_of(tables)]
     first = evaluations[0]
     by_table = {table_name(each.table): each.figures() for each in evaluations}
-    result = by_table[table_name(first.table)] | {"model_hash": ensemble.hash, "tables": by_table}
+    result: dict[str, Any] = by_table[table_name(first.table)] | {
+        "model_hash": ensemble.hash,
+        "tables": by_table,
+    }
     result["coverage"] = first.coverage_table().to_dict("records")
     result["ceiling"] = noise_ceiling(first)
     if studies:

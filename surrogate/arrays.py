@@ -42,7 +42,7 @@ def silu(values: Array) -> Array:
 
 
 def in_chunks(
-    function: Callable[[Floats], tuple[Floats, ...]], rows: Floats, size: int
+    function: Callable[[Floats], tuple[Floats, ...]], rows: NDArray[Any], size: int
 ) -> tuple[Floats, ...]:
     """Apply `function` to `size` rows at a time, so that its temporaries stay in the cache."""
     if len(rows) <= size:

@@ -177,7 +177,7 @@ class Evaluation:
 
     def groups(self) -> dict[str, Any]:
         """Masks of the rows in each regime, and in each quartile of a0 or else the first input."""
-        groups = {}
+        groups: dict[str, Any] = {}
         if has_column(self.frame, "transmission"):
             transmission = find_columns(self.frame, ["transmission"]).to_numpy()[:, 0]
             regime = np.where(np.isnan(transmission), -1, np.digitize(transmission, REGIME_EDGES))

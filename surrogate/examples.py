@@ -143,7 +143,7 @@ def choose_columns(
 
 
 def _is_category(column: pd.Series) -> bool:
-    return pd.api.types.is_string_dtype(column) and column.nunique() > 1
+    return bool(pd.api.types.is_string_dtype(column) and column.nunique() > 1)
 
 
 def read_split(frame: pd.DataFrame) -> NDArray[Any]:

@@ -71,8 +71,8 @@ def focal_weights(cutoff: Floats) -> Floats:
 
 def batches(chances: Floats, size: int, effort: Effort) -> Callable[[], Tensor]:
     """Draws `[count, size]` row numbers: each network's by its own row of `chances`."""
-    running = np.cumsum(chances + 1e-12, 1)
-    running = torch.tensor(running / running[:, -1:], device="cpu")
+    totals = np.cumsum(chances + 1e-12, 1)
+    running = torch.from_numpy(totals / totals[:, -1:])
 
     def draw() -> Tensor:
         # One draw from each equal slice of the probability: less noise than free draws.

@@ -94,7 +94,8 @@ class SpectrumForecast:
 
     def values(self) -> Floats:
         """`[n, e]` dN/dE, ended at the predicted cutoff."""
-        return np.exp(np.minimum(self.centre + fusion(self.energy_mev, self.log_cutoff), 700))
+        fused = self.centre + fusion(self.energy_mev, self.log_cutoff)
+        return np.asarray(np.exp(np.minimum(fused, 700)))
 
     def band(self, level: float = LEVEL) -> tuple[Floats, Floats]:
         """The `[n, e]` ends of the central interval. Where the run may stop short, one is zero."""

@@ -112,7 +112,8 @@ def _fit_autoencoder(components: Tensor, effort: Effort) -> dict[str, Floats]:
         jitter = torch.tensor(effort.rng.standard_normal(mean.shape, dtype=np.float32))
         error = (decode(weights, mean + log_sd.exp() * jitter.to(mean.device)) - batch) ** 2
         divergence = 0.5 * (mean**2 + (2 * log_sd).exp() - 1) - log_sd
-        return error.sum(1).mean() + BETA * divergence.sum(1).mean()
+        total: Tensor = error.sum(1) + BETA * divergence.sum(1)
+        return total.mean()
 
     steps = max(round(effort.share * np.clip(count / 2, 300, 2000)), 10)
     descent = Descent(start, effort.device)
@@ -150,7 +151,8 @@ def _fit_experts(
         size = ((heads[..., -2] - height[drawn]) ** 2 + 0.05**2).sqrt()
         # The pull toward the encoder's code keeps the decoder where it was trained.
         stray = ((code - latent[drawn]) ** 2).mean(2)
-        return (shape + size + 0.02 * stray).mean(1).sum()
+        total: Tensor = shape + size + 0.02 * stray
+        return total.mean(1).sum()
 
     steps = max(round(STEPS * effort.share * np.clip(count / 3, 200, 1500)), 10)
     descent = Descent(start, effort.device)

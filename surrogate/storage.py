@@ -26,7 +26,7 @@ class Card(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
-    hash: str = Field("", pattern=r"^[0-9a-f]*$")
+    hash: str = Field(default="", pattern=r"^[0-9a-f]*$")
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     domain: dict[str, tuple[float, float]]

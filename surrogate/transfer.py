@@ -102,7 +102,7 @@ class _Shots:
         ]
         self.target = np.nan_to_num(self._standardised(np.stack(scaled, 1)))
         self.weight = np.isfinite(rows.y).astype(float)
-        self.tuned = np.flatnonzero(self.weight.sum(0) >= MIN_ROWS)
+        self.tuned: list[int] = np.flatnonzero(self.weight.sum(0) >= MIN_ROWS).tolist()
         self.basis = {
             "centre": self.unit.mean(0),
             "level": self._standardised(base.mean(rows.x)).mean(0),

@@ -66,7 +66,7 @@ def draw_spectrum(
     bottom = max(min(np.exp(logged.min()), mean[len(mean) // 2]) / 30, truth.floor)
     ends = np.log10([bottom, 3 * max(true_values.max(), mean.max())])
     figure.update_xaxes(title_text="Energy (MeV)", rangemode="tozero", **panel)
-    figure.update_yaxes(type="log", dtick=1, range=ends, **panel)
+    use_log_axis(figure.update_yaxes, 10**ends, range=ends, **panel)
     figure.update_yaxes(title_text=SPECTRUM_LABEL, col=1)
 
 
@@ -106,7 +106,7 @@ def waterfall(evaluation: Evaluation) -> go.Figure:
     ):
         z = np.where(logged > np.log(truth.floor) + 1e-3, logged / np.log(10), np.nan)
         figure.add_heatmap(x=energy, z=z.astype(np.float32), coloraxis="coloraxis", **panel)
-    figure.update_xaxes(type="log", dtick=1, title_text="Energy (MeV)", showgrid=False)
+    use_log_axis(figure.update_xaxes, energy, title_text="Energy (MeV)", showgrid=False)
     figure.update_yaxes(showgrid=False).update_yaxes(title_text="Test runs, by cutoff", col=1)
     colours = {
         "colorscale": COLOUR_SCALE,

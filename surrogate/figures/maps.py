@@ -15,6 +15,7 @@ from surrogate.figures.style import (
     GREY,
     VERMILION,
     band,
+    log_ticks,
     new_figure,
     new_panels,
     plain,
@@ -33,17 +34,13 @@ def _colour_axis(values: Floats, title: str, log: bool) -> dict[str, object]:
     """A colour bar for values that are drawn as their log10 if `log`, labelled in their units."""
     bar: dict[str, object] = {
         "title": {"text": plain(title), "side": "right"},
-        "len": 400,
+        "len": 300,
         "lenmode": "pixels",
         "thickness": 16,
     }
     if log and np.isfinite(values).any():
-        low, high = np.nanmin(values), np.nanmax(values)
-        steps = (
-            (1,) if high - low > 3.2 else (1, 2, 5) if high - low > 0.8 else (1, 1.5, 2, 3, 5, 7)
-        )
-        ticks = [s * 10.0**d for d in range(int(np.floor(low)), int(high) + 1) for s in steps]
-        bar |= {"tickvals": np.log10(ticks), "ticktext": [f"{tick:.3g}" for tick in ticks]}
+        ticks, labels = log_ticks(10.0 ** values.astype(float))
+        bar |= {"tickvals": np.log10(ticks), "ticktext": labels}
     return {"colorscale": COLOUR_SCALE, "colorbar": bar}
 
 
@@ -120,7 +117,8 @@ def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Fig
     ]
     planes = [_plane(ensemble, ("thickness_um", "a0"), setting) for setting in settings]
     titles = [f"{name} {s[name]:g}, pre-plasma {s['preplasma_um']:g}" for s in settings]
-    return heat_maps(ensemble, planes, titles, CUTOFF, len(values))
+    figure = heat_maps(ensemble, planes, titles, CUTOFF, len(values))
+    return figure.update_yaxes(title_text="").update_yaxes(title_text="a0", col=1)
 
 
 def phase_diagram(ensemble: Ensemble) -> go.Figure:

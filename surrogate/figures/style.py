@@ -24,9 +24,9 @@ _AXIS = {
     "ticks": "outside",
     "tickcolor": GREY,
     "automargin": True,
-    "exponentformat": "power",
+    "exponentformat": "e",
     "minorloglabels": "complete",
-    "title": {"standoff": 8},
+    "title": {"standoff": 8, "font": {"size": 13}},
 }
 TEMPLATE = go.layout.Template(
     layout={
@@ -95,7 +95,17 @@ def band(
     )
 
 
+def log_ticks(values: ArrayLike) -> tuple[list[float], list[str]]:
+    """Round tick values, and their labels, for a logarithmic axis that shows `values`."""
+    low, high = np.log10([np.nanmin(values), np.nanmax(values)])
+    spans = {3.2: (1,), 1.8: (1, 3), 0.8: (1, 2, 5)}
+    steps = next((spans[span] for span in spans if high - low > span), (1, 1.5, 2, 3, 5, 7))
+    decades = range(int(np.floor(low)), int(np.ceil(high)) + 1, 1 + int((high - low) / 8))
+    ticks = [step * 10.0**decade for decade in decades for step in steps]
+    return ticks, [f"{tick:.4g}".replace("e+0", "e").replace("e+", "e") for tick in ticks]
+
+
 def use_log_axis(update_axes: Callable[..., Any], values: ArrayLike, **options: Any) -> None:
     """Make an axis logarithmic, with ticks that suit its `values`. Pass `figure.update_xaxes`."""
-    decades = np.log10(np.nanmax(values) / np.nanmin(values))
-    update_axes(type="log", dtick=1 if decades > 2 else "D2" if decades > 0.7 else None, **options)
+    ticks, labels = log_ticks(values)
+    update_axes(type="log", tickvals=ticks, ticktext=labels, **options)

@@ -53,7 +53,8 @@ def check_names(names: Sequence[str], known: Sequence[str], kind: str) -> None:
 def axis(ensemble: Ensemble, name: str, points: int) -> Floats:
     """Values across the domain of one input, even on its own scale."""
     scale, ends = ensemble.scales[name], ensemble.domain[name]
-    values = scale.inverse(np.linspace(*scale.forward(np.array(ends)), points))
+    low, high = scale.forward(np.array(ends))
+    values = scale.inverse(np.linspace(low, high, points))
     return np.asarray(np.clip(values, *ends))
 
 
