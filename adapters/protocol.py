@@ -269,6 +269,7 @@ class Welcome(BaseModel):
     declaration: Declaration
     position: Setpoint = {}  # from which the next move is judged
     context: Readings = {}
+    next_shot_id: Count = 0  # lower ids are used, even if a record restored from backup lacks them
 
 
 class Reply(BaseModel):

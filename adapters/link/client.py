@@ -122,6 +122,11 @@ class Link:
         return self._conversation.context
 
     @property
+    def next_shot_id(self) -> int:
+        """The lowest id that the adapter has not yet seen in this campaign."""
+        return self._conversation.next_shot_id
+
+    @property
     def halted(self) -> str:
         """Why the adapter fires nothing until `resume`, or ""."""
         return self._conversation.halted

@@ -52,6 +52,7 @@ class Conversation:
         self.open: dict[int, Mapping[str, float] | None] = {}  # with setpoints, where known
         self.context: dict[str, float] = {}
         self.halted = ""
+        self.next_shot_id = 0
         self.objection = ""  # why the adapter turned the last hello down
         self.session: str | None = None
         self._ready: list[Report] = []
@@ -98,6 +99,11 @@ class Conversation:
             reason = f"halted: {self.halted}" if self.halted else "the adapter was not connected"
             self._deliver(Report(shot_id=shot_id, status=Status.WITHDRAWN, message=reason), None)
             return
+        if shot_id < self.next_shot_id:  # an old result with this id must not pass for this shot's
+            used = Report(shot_id=shot_id, status=Status.REFUSED, message="shot ids must ascend")
+            self._deliver(used, None)
+            return
+        self.next_shot_id = shot_id + 1
         self._draining &= bool(self.open)
         self.open[shot_id] = order.setpoint
         self._commands.add(order)
@@ -190,6 +196,7 @@ class Conversation:
                 "Run the campaign again, so that it is checked against them."
             )
         self.declaration, self.session, self.objection = new, welcome.session, ""
+        self.next_shot_id = max(self.next_shot_id, welcome.next_shot_id)
         self._has_largest_move = any(knob.max_move for knob in new.knobs.values())
         self._position, self.context = welcome.position, welcome.context
         self._clock_s, self._offset_s = welcome.clock_s, welcome.clock_s - now_s

@@ -56,7 +56,7 @@ class Device(ABC):
         """Called when serving ends. Calls of `fire` that are still running should now return."""
 
 
-ShotFunction = Callable[[dict[str, float]], Mapping[str, float | None] | Measurement | None]
+ShotFunction = Callable[[dict[str, float]], Mapping[str, Any] | Measurement | None]
 ReadFunction = Callable[[], Mapping[str, float]]
 
 
@@ -93,7 +93,13 @@ class FunctionDevice(Device):
             return answer
         if answer is None:
             return Measurement(status=Status.NO_DATA)
-        return Measurement.model_validate({"outcomes": answer})
+        if not hasattr(answer, "keys"):
+            raise TypeError(f'return a dict such as {{"e_max_mev": 7.9}}, not {answer!r:.50}')
+        outcomes = dict(answer)
+        arrays = {name: outcomes.pop(name, None) for name in ("spectrum", "energy_mev")}
+        if arrays["spectrum"] is None:
+            return Measurement.model_validate({"outcomes": dict(answer)})
+        return Measurement.model_validate({"outcomes": outcomes, **arrays})
 
     def read(self) -> Measurement:
         return Measurement(readback=dict(self._read()))

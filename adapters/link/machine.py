@@ -16,6 +16,7 @@ from adapters.protocol import (
     VERSION,
     Declaration,
     Hello,
+    Knob,
     Measurement,
     Order,
     Query,
@@ -68,10 +69,7 @@ class Machine:
         self._session: _Session | None = None
         self._again: deque[Shot] = deque()  # repeatable shots that a restart cut short
         self._context: dict[str, float] = {}
-        self._slack = {
-            name: (knob.max_move or 0.0) / 10 if knob.tolerance is None else knob.tolerance
-            for name, knob in declaration.knobs.items()
-        }
+        self._slack = {name: _slack(knob) for name, knob in declaration.knobs.items()}
         if not declaration.repeatable:
             for ledger in memory.ledgers.values():
                 ledger.unfinished.clear()
@@ -94,6 +92,7 @@ class Machine:
             declaration=self.declaration,
             position=self.memory.position,
             context=self._context,
+            next_shot_id=session.ledger.highest + 1,
         )
 
     def _objection(self, hello: Hello, now_s: float) -> Refusal | None:
@@ -207,7 +206,7 @@ class Machine:
                     break
         if self._owes_result(session, shot_id):
             return
-        if shot_id in ledger.unfinished:
+        if shot_id in ledger.unfinished and self.declaration.repeatable:
             withdrawn = query.do == "withdraw"
             self._again.append(Shot(campaign, shot_id, ledger.unfinished[shot_id], withdrawn))
         elif ledger.last_begun is not None and shot_id > ledger.last_begun:
@@ -335,6 +334,12 @@ class Machine:
     def _new_name(self) -> str:
         self._serial += 1
         return f"{self._name}-{self._serial}"
+
+
+def _slack(knob: Knob) -> float:
+    if knob.tolerance is not None:
+        return knob.tolerance
+    return (knob.max_move or knob.high - knob.low) / 10
 
 
 def _reading(name: str, outcomes: Mapping[str, float], context: Mapping[str, float]) -> float:

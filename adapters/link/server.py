@@ -164,10 +164,10 @@ class Server:
         last_round = False
         while not last_round:
             ready = dict(zmq.zmq_poll(watched, round(HEARTBEAT_S * 250)))
-            last_round = self._closed.is_set()
+            last_round = self._closed.is_set() or self._failure is not None
             if self._doorkeeper and self._doorkeeper.socket in ready:
                 self._doorkeeper.answer()
-            if self._socket in ready and not self.stopping.is_set():
+            if self._socket in ready and not last_round:
                 for peer, *frames in wire.waiting_messages(self._socket):
                     self._receive(peer, frames)
             if self._bell in ready:

@@ -13,6 +13,7 @@ import pytest
 from adapters.link import journal
 from adapters.link.client import Link
 from adapters.link.conversation import LinkError
+from adapters.link.device import FunctionDevice
 from adapters.link.server import Server, serve
 from adapters.protocol import Limit, Measurement
 from surrogate.errors import InputError
@@ -273,6 +274,45 @@ def test_nothing_fires_once_the_journal_cannot_be_written(tmp_path, monkeypatch)
         order(link, 1)
         until(server.stopping.is_set, lambda: link.poll(0.01))
     assert not bench.entered
+
+
+def test_a_record_restored_from_backup_cannot_take_an_old_result_for_a_new_shot(joined):
+    order(old := joined(bench := Bench()), 1)
+    gather(old, 1, store=False)
+    with Link(old.address, "campaign", 2) as restored:
+        restored.connect()
+        assert restored.next_shot_id == 1
+        order(restored, 50)
+        assert statuses(gather(restored, 1)) == {0: "refused"}
+    assert bench.fired == [0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "outcomes"),
+    [
+        ({"y": np.float32(2), "z": np.array(3)}, "ok", {"y": 2, "z": 3}),
+        ({"y": 2, "spectrum": [1, 2], "energy_mev": np.arange(2)}, "ok", {"y": 2}),
+        (Measurement(outcomes={"y": 2}, facility_shot=np.int64(7)), "ok", {"y": 2}),
+        (None, "no_data", {}),
+        (7.9, "fault", {}),
+        ({"y": "high"}, "fault", {}),
+        (OSError("no file \udcff" * 9999), "fault", {}),
+    ],
+    ids=range(7),
+)
+def test_whatever_a_function_answers_becomes_a_result(tmp_path, answer, status, outcomes):
+    def shoot(setpoint):
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    device = FunctionDevice(shoot, read=lambda: {"x": 3}, knobs={"x": (0, 9, "um")})
+    with Server(device, ANY_PORT, tmp_path) as server, Link(server.address, "c", 1) as link:
+        link.connect()
+        assert link.position == {"x": 3}
+        order(link, 1)
+        (report,) = gather(link, 1)
+    assert (report.status, report.outcomes) == (status, outcomes)
 
 
 def test_a_wake_socket_ends_the_wait(joined):
