@@ -1,0 +1,59 @@
+"""`loopctl replay`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopctl.cli.app import app
+from loopctl.cli.output import JsonFlag, emit, split_names
+from surrogate.errors import InputError
+
+
+@app.command()
+def replay(
+    log: Annotated[Path, typer.Argument(help="A shot table, a history, or a campaign's folder.")],
+    maximize: Annotated[str | None, typer.Option(help="The outcome to maximise.")] = None,
+    minimize: Annotated[str | None, typer.Option(help="The outcome to minimise.")] = None,
+    knobs: Annotated[str | None, typer.Option(help="As A,B. By default, read off the log.")] = None,
+    context: Annotated[
+        str | None, typer.Option(help="Measured values to allow for, as A,B.")
+    ] = None,
+    prior: Annotated[str | None, typer.Option(help="A model's folder, or 'shipped'.")] = None,
+    campaign: Annotated[
+        Path | None, typer.Option(help="A campaign file, for its knobs, goals and prior.")
+    ] = None,
+    shot: Annotated[int | None, typer.Option(help="The recorded decision to explain.")] = None,
+    seeds: Annotated[int, typer.Option(help="Runs of each other search; 0 skips them.")] = 20,
+    shots: Annotated[int, typer.Option(help="Shots in each of those runs.")] = 30,
+    seed: int = 0,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="The report's folder. Default: LOG-replay.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say what a log shows, what other searches would have found, and why a shot was fired."""
+    from loopctl.replay.replay import replay as replay_log
+    from loopctl.replay.report import as_text, write_report
+
+    folder = out or (log / "replay" if log.is_dir() else Path(f"{log.stem}-replay"))
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    if folder.resolve() == log.resolve():  # a campaign's folder has a report of its own
+        folder /= "replay"
+    findings = replay_log(
+        log,
+        maximize,
+        minimize=minimize,
+        knobs=split_names(knobs),
+        context=split_names(context) or (),
+        prior=prior,
+        campaign=campaign,
+        shot=shot,
+        seeds=seeds,
+        shots=shots,
+        seed=seed,
+    )
+    page = write_report(findings, folder)
+    text = f"{as_text(findings)}\n\nReport: {page}"
+    emit(findings.summary() | {"report": str(page)}, as_json, text)

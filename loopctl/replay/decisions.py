@@ -1,0 +1,177 @@
+"""Why did it fire that shot? Each decision of a record, made again without refitting."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from loopctl.campaign.file import CampaignFile
+from loopctl.campaign.observations import observation, observations_before
+from loopctl.campaign.optimising import with_model
+from loopctl.optimiser import Optimiser
+from loopctl.problem import Decision, Recommendation
+from loopctl.record.entries import Entry, Result
+from loopctl.record.reader import Record
+from surrogate.errors import InputError
+
+TOLERANCE = 1e-6
+"""Of a knob's range for the same setting, and of the 95% interval for a tie between two."""
+
+
+@dataclass
+class Explanation:
+    """A recorded decision, and what the optimiser knew when it made it."""
+
+    shot_id: int
+    decision: dict[str, Any]  # the intent, as recorded
+    result: Result | None
+    repeated: bool | None = None  # None for a learning campaign
+    results_known: int = 0
+    results_planned: int = 0  # those that the plan in use had been fitted to
+    pending: int = 0
+    best_then: Recommendation | None = None
+    physics_inputs: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Decisions:
+    explanation: Explanation
+    decisions: int = 0
+    same: int = 0
+    ties: int = 0  # another setting, with the same prediction
+    different: list[int] = field(default_factory=list)  # shot ids
+    plans: int = 0
+    rejected: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    best: Recommendation | None = None  # at the record's end
+
+
+def recorded_file(folder: Path) -> CampaignFile:
+    """The campaign as last run, with the folder's own copy of its model."""
+    with Record(folder) as record:
+        start = record.last("start")
+    if start is None:
+        raise InputError(f"{folder} holds no shots yet. Run the campaign first.")
+    return _file_at(start, folder)
+
+
+def _file_at(start: Entry, folder: Path) -> CampaignFile:
+    file = CampaignFile.parse(start.body["settings"], str(folder))
+    prior = with_model(file, folder, start.body["model_hash"]).prior
+    return file.model_copy(update={"prior": prior})
+
+
+def repeat_decisions(folder: Path, explain: int | None = None) -> Decisions | None:
+    """Make every decision again, and explain that for one shot: by default, the last."""
+    with Record(folder) as record, record.snapshot():
+        if explain is None:
+            explain = max(
+                (intent.shot_id or 0 for intent in record.entries("intent")), default=None
+            )
+            if explain is None:
+                return None
+        intent, result = record.last("intent", explain), record.last("result", explain)
+        if intent is None:
+            raise InputError(
+                f"{folder}: loopctl did not order a shot {explain}. "
+                f"Its shots are numbered from 1 to {record.next_shot_id() - 1}."
+            )
+        explanation = Explanation(explain, intent.body, Result(**result.body) if result else None)
+        repeater = _Repeater(record, Decisions(explanation))
+        for entry in record.entries():
+            repeater.follow(entry)
+        return repeater.finish()
+
+
+class _Repeater:
+    """Makes the same calls on an optimiser as the shot loop did, in the same order."""
+
+    _file: CampaignFile
+
+    def __init__(self, record: Record, found: Decisions) -> None:
+        self._record, self._found = record, found
+        self._optimiser: Optimiser | None = None
+        self._pending: set[int] = set()
+        self._planned = 0
+
+    def follow(self, entry: Entry) -> None:
+        optimiser, body = self._optimiser, entry.body
+        if entry.kind == "start":
+            self._start(entry)
+        elif entry.kind == "intent":
+            self._found.decisions += 1
+            self._found.rejected += len(body["rejections"])
+            self._found.reasons[body["reason"]] += 1
+            if optimiser:
+                self._decide(optimiser, entry.shot_id or 0, body)
+        elif optimiser is None:
+            return
+        elif entry.kind == "result":
+            result = Result(**body)
+            self._pending.discard(result.shot_id)
+            if seen := observation(result, self._file):
+                optimiser.observe(seen)
+            else:
+                optimiser.withdraw(result.shot_id)
+        elif entry.kind == "move":
+            optimiser.move_to(body["position"])
+        elif entry.kind == "plan":
+            plan = optimiser.rebuild(self._record.blob(body["recipe"]))
+            optimiser.adopt(plan)
+            self._planned = plan.contents.covered
+            self._found.plans += 1
+        elif entry.kind == "event" and "extends" in body:
+            optimiser.swap_ensemble(self._record.folder / "models" / body["model_hash"])
+
+    def finish(self) -> Decisions:
+        self._found.best = self._optimiser.best() if self._optimiser else None
+        return self._found
+
+    def _start(self, start: Entry) -> None:
+        self._file = file = _file_at(start, self._record.folder)
+        self._pending.clear()
+        self._optimiser = None if file.learn else Optimiser(file, file.seed)
+        if self._optimiser:
+            known = observations_before(self._record, start.seq, file, start.body["spectra"])
+            self._optimiser.observe_many(known)
+
+    def _decide(self, optimiser: Optimiser, shot_id: int, recorded: dict[str, Any]) -> None:
+        found, explanation = self._found, self._found.explanation
+        if shot_id == explanation.shot_id:
+            explanation.results_known = optimiser.history.shots
+            explanation.results_planned = self._planned
+            explanation.pending = len(self._pending)
+            explanation.best_then = optimiser.best()
+            setting = recorded["setpoint"] | (recorded["context"] or {})
+            explanation.physics_inputs = optimiser.physics_inputs(setting)
+        decision = optimiser.propose(shot_id, recorded["context"])
+        self._pending.add(shot_id)
+        if self._same_setting(decision, recorded):
+            found.same += 1
+        elif _same_prediction(decision, recorded):
+            found.ties += 1
+        else:
+            found.different.append(shot_id)
+        if shot_id == explanation.shot_id:
+            explanation.repeated = shot_id not in found.different[-1:]
+
+    def _same_setting(self, decision: Decision, recorded: dict[str, Any]) -> bool:
+        return all(
+            abs(decision.setpoint[name] - recorded["setpoint"][name])
+            <= TOLERANCE * (knob.bounds[1] - knob.bounds[0])
+            for name, knob in self._file.knobs.items()
+        )
+
+
+def _same_prediction(decision: Decision, recorded: dict[str, Any]) -> bool:
+    then = recorded["prediction"]
+    return (
+        bool(then)
+        and then.keys() == decision.prediction.keys()
+        and all(
+            math.isclose(value, before, abs_tol=TOLERANCE * (now.hi - now.lo))
+            for name, now in decision.prediction.items()
+            for value, before in zip(now, then[name], strict=True)
+        )
+    )

@@ -1,0 +1,140 @@
+"""The figures of a replay."""
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from scipy import stats
+
+from loopctl.replay.findings import Findings
+from loopctl.replay.searches import Trial
+from surrogate.figures.style import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    VERMILION,
+    band,
+    new_figure,
+    new_panels,
+    plain,
+)
+
+_MAX_POINTS = 3000
+
+
+def _thinned(count: int) -> slice:
+    return slice(None, None, -(-max(count, 1) // _MAX_POINTS))
+
+
+def _dots(x: object, y: object, name: str, colour: str, **marker: object) -> go.Scatter:
+    style = {"color": colour, "size": 5} | marker
+    return go.Scatter(x=x, y=y, mode="markers", name=name, marker=style)
+
+
+def predictions_in_order(findings: Findings, name: str) -> go.Figure:
+    """Each shot against what was predicted for it."""
+    log, predictions = findings.log, findings.walk.predictions[name]
+    numbers, values = log.numbers[predictions.shots], log.outcomes[name][predictions.shots]
+    middle, low, high = predictions.in_units()
+    dead = findings.walk.dead[predictions.shots]
+    figure = new_figure("shot", name, 420)
+    figure.add_trace(band(numbers, low, high, BLUE, "95% interval"))
+    figure.add_scatter(x=numbers, y=middle, name="predicted", line={"color": BLUE, "width": 1.5})
+    figure.add_trace(_dots(numbers[~dead], values[~dead], "measured", INK, size=4))
+    if not predictions.admitted.all():
+        out = ~predictions.admitted
+        figure.add_trace(
+            _dots(numbers[out], values[out], "gate objected", ORANGE, symbol="circle-open", size=8)
+        )
+    shown = predictions.response.forward(values[~dead])
+    if np.isfinite(shown).any():
+        # The first, wide intervals and the dead shots would squeeze all else into a line.
+        lowest, highest = shown[np.isfinite(shown)].min(), shown[np.isfinite(shown)].max()
+        ends = np.array([lowest, highest]) + (highest - lowest or 1) * np.array([-0.25, 0.15])
+        foot = predictions.response.inverse(ends[:1] + 0.03 * np.ptp(ends))
+        edge = np.maximum(values[dead], foot)
+        figure.add_trace(
+            _dots(numbers[dead], edge, "dead", VERMILION, symbol="triangle-down", size=8)
+        )
+        figure.update_yaxes(range=ends / np.log(10) if predictions.response.log else ends)
+    return figure.update_yaxes(type="log" if predictions.response.log else "linear")
+
+
+def calibration(graded: pd.DataFrame) -> go.Figure:
+    """How often intervals of each width held the shot, and the errors in the order fired."""
+    figure, (left, right) = new_panels(["Calibration", "Error, in predicted deviations"], 2)
+    stated = np.linspace(0, 0.99, 100)
+    sizes = np.sort(graded["sigmas"].abs())
+    held = np.searchsorted(sizes, stats.norm.ppf(0.5 + stated / 2)) / len(sizes)
+    ideal = {"color": GREY, "dash": "dash"}
+    figure.add_scatter(x=[0, 1], y=[0, 1], mode="lines", line=ideal, name="ideal", **left)
+    figure.add_scatter(x=stated, y=held, line={"color": BLUE}, name="live shots", **left)
+    figure.update_xaxes(title="stated interval", tickformat=".0%", **left)
+    figure.update_yaxes(title="shots inside", tickformat=".0%", **left)
+    for part, name, colour in ((False, "repeat", GREY), (True, "first at its setting", ORANGE)):
+        shots = graded[graded["first"] == part]
+        figure.add_trace(_dots(shots.index + 1, shots["sigmas"], name, colour, size=4), **right)
+    return figure.update_xaxes(title="shots so far", **right)
+
+
+def goal_by_knob(findings: Findings) -> go.Figure:
+    """Each setting's mean against each knob, with the recommended value marked."""
+    problem, settings = findings.log.problem, findings.walk.settings
+    figure, panels = new_panels([""] * len(problem.knobs), 3, 280)
+    shown = _thinned(len(settings) * len(problem.knobs) // 2)
+    error = settings.goal.standard_error[shown]
+    for index, ((name, knob), panel) in enumerate(zip(problem.knobs.items(), panels, strict=True)):
+        dots = _dots(
+            settings.points[shown, index], settings.goal.mean[shown], "mean at a setting", BLUE
+        )
+        dots.update(error_y={"array": error, "thickness": 1, "width": 0}, showlegend=not index)
+        figure.add_trace(dots, **panel)
+        ends = [np.nanmin(settings.goal.mean), np.nanmax(settings.goal.mean)]
+        figure.add_scatter(
+            x=[findings.best[name]] * 2,
+            y=ends,
+            mode="lines",
+            line={"color": VERMILION, "dash": "dot"},
+            name="best setting",
+            showlegend=not index,
+            **panel,
+        )
+        figure.update_xaxes(title=plain(name), type="log" if knob.log else "linear", **panel)
+    return figure.update_yaxes(title=plain(problem.goals[0].text), col=1)
+
+
+def drift(findings: Findings) -> go.Figure | None:
+    """Repeated shots less their setting's mean, through time. None if there are too few."""
+    log, settings, group = findings.log, findings.walk.settings, findings.log.grouping[1]
+    text = log.problem.goals[0].text
+    deviation = log.values(text) - settings.goal.mean[group]
+    shots = np.flatnonzero(
+        (settings.goal.live[group] >= 3) & ~findings.walk.dead & ~np.isnan(deviation)
+    )
+    if len(shots) < 20:
+        return None
+    trend = pd.Series(deviation[shots]).rolling(max(9, len(shots) // 25), center=True).mean()
+    shown, numbers = _thinned(len(shots)), log.numbers[shots]
+    figure = new_figure("shot", f"{text} less its setting's mean", 320)
+    figure.add_trace(_dots(numbers[shown], deviation[shots][shown], "shot", GREY, size=4))
+    return figure.add_scatter(
+        x=numbers[shown], y=trend[shown], name="running mean", line_color=BLUE
+    )
+
+
+def searches(trials: dict[str, Trial]) -> go.Figure:
+    """How soon each strategy fired the best setting, and what it gave up on the way."""
+    figure, (left, right) = new_panels(
+        ["Runs that have fired the best", "Cumulative regret"], 2, 360
+    )
+    for (name, trial), colour in zip(trials.items(), PALETTE, strict=False):
+        shots = np.arange(1, trial.regret.shape[1] + 1)
+        found = (trial.shots_to_best[:, None] <= shots).mean(axis=0)
+        total = trial.regret.cumsum(axis=1)
+        style = {"line": {"color": colour}, "name": name, "legendgroup": name, "mode": "lines"}
+        figure.add_scatter(x=shots, y=found, line_shape="hv", **style, **left)
+        figure.add_trace(band(shots, *np.quantile(total, [0.1, 0.9], axis=0), colour), **right)
+        figure.add_scatter(x=shots, y=total.mean(axis=0), showlegend=False, **style, **right)
+    figure.update_yaxes(tickformat=".0%", range=[-0.03, 1.03], **left)
+    return figure.update_xaxes(title="shots")

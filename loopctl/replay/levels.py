@@ -1,0 +1,53 @@
+"""Grouping the shots of a log by setting, through rounding dust and jittering readbacks."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+_DIGITS = 9  # of a knob's range; finer differences are rounding dust
+_CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
+_WIDEST_LEVEL = 0.05  # of the range
+_SURELY_JITTER = 0.002  # of the range
+
+
+def levels(values: Floats) -> Floats:
+    """The level that each of a knob's finite values was meant to be, in the order of the shots.
+
+    Values share a level when clear gaps set them apart from the rest, and they scatter from shot to
+    shot. A fine scan, which holds each value or steps through them, keeps its values.
+    """
+    span = float(np.ptp(values))
+    if span <= 1e-12 * np.abs(values).max():
+        return np.full(len(values), float(f"{values[0]:.12g}"))
+    values = np.round(values, _DIGITS - int(np.floor(np.log10(span)))) + 0.0
+    distinct, position = np.unique(values, return_inverse=True)
+    gaps = np.diff(distinct)
+    widest = np.sort(gaps)[::-1][: len(values) // 2]
+    for count in np.flatnonzero(widest[:-1] > _CLEAR_GAP * widest[1:])[:20]:
+        level = np.append(0, np.cumsum(gaps >= widest[count]))[position]
+        if _is_jitter(values, level, span):
+            return (np.bincount(level, values) / np.bincount(level))[level]
+    return values
+
+
+def _is_jitter(values: Floats, level: Indices, span: float) -> bool:
+    order = np.argsort(level, kind="stable")
+    values, same = values[order], np.diff(level[order]) == 0
+    starts = np.append(0, np.flatnonzero(~same) + 1)
+    width = float((np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)).max())
+    steps = np.diff(values)[same]
+    # Jitter crosses a good part of its width at every shot, and in both directions.
+    scatters = np.median(np.abs(steps)) > width / 30 and 0.2 < np.mean(steps > 0) < 0.8
+    return width <= _SURELY_JITTER * span or (width <= _WIDEST_LEVEL * span and bool(scatters))
+
+
+def distinct_rows(rows: Floats) -> tuple[Floats, Indices]:
+    """The different rows of `[n, d]` in the order first met, and each row's place among them."""
+    group = np.zeros(len(rows), np.intp)
+    for column in rows.T:
+        values, position = np.unique(column, return_inverse=True)
+        group = np.unique(group * len(values) + position, return_inverse=True)[1]
+    first = np.unique(group, return_index=True)[1]
+    return rows[np.sort(first)], np.argsort(np.argsort(first))[group]

@@ -1,0 +1,174 @@
+"""The problem that a log is replayed as: a campaign file's, or one read off the log itself."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loopctl.campaign.file import Adapter, CampaignFile
+from loopctl.problem import Problem
+from loopctl.replay.levels import levels
+from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers
+from surrogate.ensemble import Ensemble
+from surrogate.errors import InputError, did_you_mean
+from surrogate.scale import input_scale, output_scale
+from surrogate.tables import find_columns, find_header, has_column, plain_name
+
+logger = logging.getLogger(__name__)
+
+GoalTable = dict[str, str]  # as in a campaign file: {"maximize": "n_protons"}
+
+
+class _OfflineFile(CampaignFile):
+    adapter: Adapter | None = None  # type: ignore[assignment]
+
+
+def read_problem(path: str | Path) -> Problem:
+    """The problem in a campaign file, which here needs no adapter."""
+    return Problem.parse(problem_tables(_OfflineFile.read(Path(path))), str(path))
+
+
+def problem_tables(problem: Problem) -> dict[str, Any]:
+    return problem.model_dump(mode="json", include=set(Problem.model_fields), exclude_none=True)
+
+
+def without_prior(problem: Problem, logs: dict[str, bool]) -> Problem:
+    """The same problem with no prior, and its outcomes on the scales that `logs` gives."""
+    tables = problem_tables(problem)
+    tables.pop("prior", None)
+    for name, outcome in tables["outcomes"].items():
+        outcome.pop("prior", None)
+        outcome["log"] = logs.get(name)
+    return Problem.parse(tables)
+
+
+def amended(problem: Problem, goal: GoalTable | None, prior: str | None, source: str) -> Problem:
+    """A campaign's problem, with another goal or another model."""
+    tables = problem_tables(problem)
+    if goal and not (len(problem.goals) == 1 and goal.items() <= tables["goals"][0].items()):
+        (text,) = goal.values()
+        if text.isidentifier() and text not in problem.setting_names:
+            tables["outcomes"].setdefault(text, {})
+        tables |= {"goals": [goal], "learn": None}
+    if prior:
+        tables["prior"] = tables.get("prior", {}) | {"model": prior}
+    if not tables["goals"]:
+        raise InputError(f"{source} is a learning campaign. Name an outcome with --maximize.")
+    return Problem.parse(tables, source)
+
+
+def problem_of_log(
+    table: pd.DataFrame,
+    goal: GoalTable | None,
+    knobs: Sequence[str] | None,
+    context: Sequence[str],
+    prior: str | None,
+) -> Problem:
+    """Knobs over the ranges that the log covers, and one outcome to maximise or minimise."""
+    source = table.attrs["source"]
+    goal = goal or _stated_goal(table)
+    (name,) = goal.values()
+    measured = find_columns(table, [name])[name].to_numpy()
+    measured = measured[np.isfinite(measured)]
+    if not len(measured):
+        raise InputError(f"{source}: column {name!r} holds no numbers. Name a measured outcome.")
+    ensemble = Ensemble.load(None if prior == "shipped" else prior) if prior else None
+    inputs = [n for n in ensemble.inputs if n not in context] if ensemble else []
+    _require_inputs(table, inputs)
+    if knobs is None:
+        knobs = table.attrs.get("knobs") or _infer_knobs(table, name, inputs, context)
+    tables = _ranges(table, knobs, context, inputs)
+    if not tables["knobs"]:
+        raise InputError(
+            f"{source}: no knob varies, so there is nothing to search. Name the knobs with "
+            f"--knobs. The numeric columns are: {', '.join(numeric_headers(table))}."
+        )
+    outcome: dict[str, Any] = {"log": output_scale(name, measured).log}
+    if ensemble:
+        outcome = {"prior": _model_output(name, ensemble)}
+        tables["prior"] = {"model": prior}
+    return Problem.parse(tables | {"outcomes": {name: outcome}, "goals": [goal]}, source)
+
+
+def _stated_goal(table: pd.DataFrame) -> GoalTable:
+    goals = table.attrs.get("goals", {})
+    if len(goals) != 1:
+        raise InputError(
+            f"{table.attrs['source']}: name the outcome with --maximize or --minimize, from: "
+            f"{', '.join(goals or numeric_headers(table))}."
+        )
+    return {sense: name for name, sense in goals.items()}
+
+
+def _require_inputs(table: pd.DataFrame, inputs: list[str]) -> None:
+    if missing := [name for name in inputs if not has_column(table, name)]:
+        raise InputError(
+            f"{table.attrs['source']} has no column for the prior's {', '.join(missing)}. Rename "
+            "the columns, or derive them in the [prior.inputs] of a file given with --campaign."
+        )
+
+
+def _model_output(name: str, ensemble: Ensemble) -> str:
+    outputs = pd.DataFrame(columns=list(ensemble.outputs))
+    if has_column(outputs, plain_name(name)):
+        return find_header(outputs, plain_name(name))
+    if len(ensemble.outputs) > 1:
+        raise InputError(
+            f"The prior does not predict {name!r}. {did_you_mean(name, ensemble.outputs)} Or "
+            "relate them in the [outcomes] of a file given with --campaign."
+        )
+    logger.info("The prior's %s stands for %s.", ensemble.outputs[0], name)
+    return ensemble.outputs[0]
+
+
+def _infer_knobs(
+    table: pd.DataFrame, goal: str, inputs: list[str], context: Sequence[str]
+) -> list[str]:
+    taken = [find_header(table, name) for name in (goal, *context)]
+    known = {find_header(table, name): name for name in inputs}
+    headers = sorted({*candidate_headers(table), *known}, key=table.columns.get_loc)
+    plain = [plain_name(header) for header in table.columns]
+    names = {
+        header: known.get(header) or (header if plain.count(name) > 1 else name)
+        for header in headers
+        for name in [plain_name(header)]
+        if header not in taken
+    }
+    columns = {names[h]: values.to_numpy() for h, values in find_columns(table, names).items()}
+    varying = {n: v for n, v in columns.items() if len(np.unique(v[np.isfinite(v)])) > 1}
+    position = table.columns.get_loc
+    before_goal = [name for h, name in names.items() if position(h) < position(taken[0])]
+    knobs = choose_knobs(varying, before_goal, inputs)
+    others = ", ".join(name for name in varying if name not in knobs)
+    logger.info(
+        "Taken as knobs: %s.%s Use --knobs to choose otherwise.",
+        ", ".join(knobs) or "none",
+        f" Taken as other measurements: {others}." if others else "",
+    )
+    return knobs
+
+
+def _ranges(
+    table: pd.DataFrame, knobs: Sequence[str], context: Sequence[str], inputs: list[str]
+) -> dict[str, Any]:
+    """The [knobs], [context] and [constants] of a campaign file, and its prior's inputs by name."""
+    as_input = {find_header(table, name): name for name in inputs}
+    chosen = {find_header(table, name): name for name in knobs}
+    tables: dict[str, Any] = {"knobs": {}, "context": {}, "constants": {}}
+    for header, name in ({find_header(table, n): n for n in context} | chosen | as_input).items():
+        values = find_columns(table, [header])[header].to_numpy()
+        if not np.isfinite(values).any():
+            raise InputError(f"{table.attrs['source']}: column {header!r} is empty. Leave it out.")
+        values = levels(values[np.isfinite(values)])
+        low, high = float(values.min()), float(values.max())
+        if low == high:
+            tables["constants"][name] = low
+        elif header in chosen:
+            is_log = low > 0 and input_scale(name, values).log and high > 10 * low
+            tables["knobs"][name] = {"min": low, "max": high, "log": is_log}
+        else:
+            tables["context"][name] = {"min": low, "max": high}
+    return tables

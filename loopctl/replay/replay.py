@@ -1,0 +1,77 @@
+"""The replay of a log, from its file to its findings."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from loopctl.problem import Problem
+from loopctl.replay.decisions import recorded_file, repeat_decisions
+from loopctl.replay.findings import Findings
+from loopctl.replay.log import read_log_table, shot_log
+from loopctl.replay.question import amended, problem_of_log, problem_tables, read_problem
+from loopctl.replay.searches import Archive, compare_searches
+from loopctl.replay.walk import walk_through, with_derived_outcomes
+from surrogate.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+
+def replay(
+    log: str | Path,
+    maximize: str | None = None,
+    *,
+    minimize: str | None = None,
+    knobs: Sequence[str] | None = None,
+    context: Sequence[str] = (),
+    prior: str | Path | None = None,
+    campaign: str | Path | None = None,
+    shot: int | None = None,
+    seeds: int = 20,
+    shots: int = 30,
+    seed: int = 0,
+) -> Findings:
+    """Replay a table, another optimiser's history, or a campaign's folder.
+
+    A `campaign` file, or the folder's own, gives the knobs, goals and prior; otherwise they are
+    read off the log. Each other search runs `seeds` times for `shots` shots. `shot` picks the
+    recorded decision to explain.
+    """
+    path = Path(log)
+    if maximize and minimize:
+        raise InputError("Give --maximize or --minimize, not both. Several goals need --campaign.")
+    if shot is not None and not path.is_dir():
+        raise InputError(f"{path} holds no decisions to explain. Give the campaign's folder.")
+    if seeds < 0 or shots < 1 or seed < 0:
+        raise InputError("--seeds and --seed must be 0 or more, and --shots 1 or more.")
+    goal = {"maximize": maximize} if maximize else {"minimize": minimize} if minimize else None
+    model = None if prior is None else str(prior)
+    table = read_log_table(path)
+    own = recorded_file(path) if path.is_dir() else None
+    stated: Problem | None = read_problem(campaign) if campaign else own
+    if stated is None or (not campaign and _other_knobs(stated, knobs, context)):
+        problem = problem_of_log(table, goal, knobs, context, model)
+    elif _other_knobs(stated, knobs, context):
+        raise InputError(
+            f"{campaign} names the knobs and context. Leave out --knobs and --context."
+        )
+    else:
+        problem = amended(stated, goal, model, str(campaign or path))
+    shots_logged = with_derived_outcomes(shot_log(table, problem))
+    del table
+    decisions = repeat_decisions(path, shot) if own else None
+    logger.info("Predicting %s shots in order.", f"{len(shots_logged):,}")
+    walk = walk_through(shots_logged, seed)
+    archive, searches = Archive(shots_logged, walk.settings), {}
+    if seeds and len(archive) > 1 and not problem.goals[0].explore:
+        logger.info("Running other searches, with %d seeds each (--seeds).", seeds)
+        logs = {name: each.response.log for name, each in walk.predictions.items()}
+        searches = compare_searches(archive, logs, shots, range(seed, seed + seeds))
+    # Asked its own question, a campaign gives the answer that it gave when it ran.
+    as_run = own and problem_tables(problem) == problem_tables(own)
+    best = decisions.best if decisions and as_run else None
+    return Findings(shots_logged, walk, archive, searches, decisions, best or walk.best)
+
+
+def _other_knobs(problem: Problem, knobs: Sequence[str] | None, context: Sequence[str]) -> bool:
+    other_context = bool(context) and set(context) != set(problem.context)
+    return other_context or (knobs is not None and set(knobs) != set(problem.knobs))

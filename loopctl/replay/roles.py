@@ -1,0 +1,90 @@
+"""Telling a log's knobs from its bookkeeping and its other measurements."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from loopctl.replay.levels import Floats, distinct_rows, levels
+from surrogate.scale import OUTCOME_WORDS
+from surrogate.tables import plain_name
+from surrogate.tables.cells import is_number
+
+SHOT_NUMBER = re.compile(
+    r"(shot|trial|sim|run|case|row|event)?_?(id|index|idx|no|nr|num|number)?", re.I
+)
+TIME = re.compile(
+    r"(shot_?)?(date_?)?time(_?stamp)?(_utc|_s)?|date|elapsed_time|(unix|epoch)_\w+", re.I
+)
+_BOOKKEEPING = re.compile(
+    r"(scan|bin|burst|batch|day|seed|split|status|valid|ok|comments?|notes?|remarks?)"
+    r"(_?(id|no|nr|num|number))?|xopt_\w+|unnamed\w*|column_\d+|\w*timestamp\w*"
+    r"|\w+_(readback|predicted|predicted_lo|predicted_hi|sem|std|err|error)",
+    re.I,
+)
+_MEASURED = re.compile(
+    r"counts|signal|transmi|reflect|cost|runtime|temperature|humidity|pressure", re.I
+)
+_SET = re.compile(r"focus|thick|gdd|gvd|tod|delay|angle|pos|stage|energy_m?j|^[xyz](_|$)", re.I)
+_SCAN_SETTINGS = 5
+
+
+def word(header: str) -> str:
+    """A header as one word, to be matched against the usual names."""
+    return re.sub(r"\W+", "_", plain_name(header)).strip("_")
+
+
+def numeric_headers(table: pd.DataFrame) -> list[str]:
+    """Columns that are mostly numbers. One with a slip in it must be mended, not passed over."""
+
+    def is_numeric(column: pd.Series) -> bool:
+        cells = column.dropna().iloc[:50]
+        if column.dtype.kind in "iuf" or not len(cells):
+            return bool(len(cells))
+        return sum(is_number(str(cell)[:40]) for cell in cells) > len(cells) / 2
+
+    return [header for header in table.columns if is_numeric(table[header])]
+
+
+def candidate_headers(table: pd.DataFrame) -> list[str]:
+    """The numeric columns that may be knobs, by their names."""
+    headers = numeric_headers(table)
+    if {"shot_id", "status", "time_utc"} <= set(table.columns):  # an export lists its knobs first
+        leading = table.columns[: table.columns.get_loc("time_utc")]
+        read_back = [header for header in leading if f"{header}_readback" in table]
+        headers = [h for h in leading if h in headers and f"{h}_predicted" not in table]
+        headers = headers[: headers.index(read_back[-1]) + 1] if read_back else headers
+    patterns = (SHOT_NUMBER, TIME, _BOOKKEEPING)
+    return [h for h in headers if not any(pattern.fullmatch(word(h)) for pattern in patterns)]
+
+
+def choose_knobs(
+    columns: dict[str, Floats], before_goal: Collection[str], certain: Collection[str]
+) -> list[str]:
+    """Those of the varying columns that were set, not measured. `certain` ones are known to be.
+
+    A knob returns to the same levels, or is named like one. Where settings were not repeated, the
+    habit of listing knobs before outcomes decides.
+    """
+    named = {
+        name: values
+        for name, values in columns.items()
+        if name in certain or not (OUTCOME_WORDS.search(name) or _MEASURED.search(name))
+    }
+    known = {name: values[np.isfinite(values)] for name, values in named.items()}
+    stepped = [n for n, v in known.items() if len(np.unique(levels(v))) <= len(v) / 2]
+    is_scan = False
+    if stepped:
+        rows = np.column_stack([levels(np.nan_to_num(named[name])) for name in stepped])
+        is_scan = _SCAN_SETTINGS <= len(distinct_rows(rows)[0]) <= len(rows) / 2
+
+    def is_knob(name: str) -> bool:
+        if name in certain or name in stepped:
+            return True
+        if is_scan:  # then a value that changes at every shot is a reading, unless it is swept
+            values = known[name]
+            return bool(_SET.search(name)) and np.std(values) > 0.1 * abs(np.mean(values))
+        return bool(_SET.search(name)) or name in before_goal or not set(before_goal) & set(named)
+
+    return [name for name in named if is_knob(name)]

@@ -1,0 +1,250 @@
+"""A replay's findings in sentences and tables, the same for the terminal and the page."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loopctl.problem import Estimate
+from loopctl.replay.decisions import TOLERANCE, Decisions, Explanation
+from loopctl.replay.findings import Findings
+from loopctl.replay.scores import scores
+from loopctl.replay.walk import ONE_BY_ONE
+from surrogate.figures.page import format_value
+
+Block = str | pd.DataFrame
+
+_PARTS = {"all": "all live shots", "first": "first at a setting", "repeats": "repeats"}
+_REASONS = {
+    "start": "it is the starting setting in the campaign file",
+    "cover": "there was no model yet, so the first shots were spread over the ranges",
+    "explore": "of the settings open to it, this one promised most beyond the best so far",
+    "exploit": "it looked the best, and a shot here told most about whether it is",
+    "burst": "it is part of a burst at one setting",
+    "travel": "it is a step, within the largest move, towards a setting that promised more",
+}
+
+
+def setting_text(setting: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {format_value(value)}" for name, value in setting.items())
+
+
+def interval_text(estimate: Estimate) -> str:
+    return "{} ({} to {})".format(*map(format_value, estimate))
+
+
+def _goals_text(goals: Mapping[str, Estimate]) -> str:
+    return "; ".join(f"{name} = {interval_text(value)}" for name, value in goals.items())
+
+
+def overview(findings: Findings) -> list[Block]:
+    log, best = findings.log, findings.recommendation
+    unused = f" {log.rows - len(log):,} were not fired, or lack a setting." * (log.rows > len(log))
+    return [
+        f"The log has {log.rows:,} shots, at {len(findings.walk.settings):,} settings. "
+        f"{findings.measured:,} were measured.{unused}",
+        f"Best setting: {setting_text(best.setting)}.",
+        f"There, with its 95% interval: {_goals_text(best.goals)}."
+        + " It probably breaks a constraint, as do all the others." * (not best.feasible),
+    ]
+
+
+def accuracy(findings: Findings, name: str) -> list[Block]:
+    is_log = findings.walk.predictions[name].response.log
+    rows = [
+        {
+            name: _PARTS[part],
+            "shots": score.shots,
+            "median error": f"{score.median_error:.1%}" if is_log else score.median_error,
+            "inside 95%": f"{score.coverage_95:.1%}",
+            "log score": score.log_score and round(score.log_score, 2),
+            "running mean's": score.running_mean_log_score
+            and round(score.running_mean_log_score, 2),
+        }
+        for part, score in scores(findings.graded[name]).items()
+    ]
+    if not rows:
+        return [f"The log is too short to judge predictions of {name}."]
+    sampled = f" Past shot {ONE_BY_ONE:,}, only a sample was predicted."
+    return [
+        "Each shot was predicted from those before it. A higher log score is better; the last "
+        "column scores a running mean per setting." + sampled * (len(findings.log) > ONE_BY_ONE),
+        pd.DataFrame(rows),
+    ]
+
+
+def machine(findings: Findings) -> list[Block]:
+    """Scatter, drift, dead shots and the gate."""
+    log, walk = findings.log, findings.walk
+    blocks: list[Block] = []
+    if (scatter := walk.settings.goal.scatter) is not None:
+        blocks.append(f"Shots at one setting scatter by {scatter:.0%} (the median).")
+    for name, noise in walk.diagnostics.noise.items():
+        style = ".0%" if walk.predictions[name].response.log else ".3g"
+        blocks.append(
+            f"At the best setting, the model puts the scatter of {name} at {noise:{style}}, and "
+            f"its drift at {walk.diagnostics.drift[name]:{style}} in 1,000 shots."
+        )
+    if count := int(walk.dead.sum()):
+        runs = [f"{log.numbers[first]} to {log.numbers[last]}" for first, last in walk.dead_runs]
+        blocks.append(
+            f"Dead shots, which gave almost nothing at a setting that works: {count:,}. They are "
+            "not held against their settings."
+            + f" In a run: {', '.join(runs[:10])}. Check what happened then."
+            * bool(runs)
+        )
+    else:
+        blocks.append("No shot was dead.")
+    if gate := walk.gate:
+        which = "" if len(gate.admitted) == len(walk.settings) else " leading"
+        blocks.append(
+            f"Before any shot, the gate admits {gate.admitted.sum():,} of the "
+            f"{len(gate.admitted):,}{which} settings."
+        )
+    blocks += [
+        f"The prior's trends in {name} are trusted at {max(trust, 0):.0%}."
+        for name, trust in walk.diagnostics.trust.items()
+    ]
+    return blocks
+
+
+def leading_settings(findings: Findings, count: int) -> pd.DataFrame:
+    settings, gate = findings.walk.settings, findings.walk.gate
+    shown = settings.leading(count)
+    table = pd.DataFrame(settings.points[shown], columns=list(findings.log.problem.knobs))
+    table["shots fired"] = settings.shots[shown]
+    table[f"mean {findings.log.problem.goals[0].text}"] = settings.goal.mean[shown]
+    table["standard error"] = settings.goal.standard_error[shown]
+    if gate:
+        verdicts = pd.Series(np.where(gate.admitted, "admits", "objects"), gate.settings)
+        table["the gate"] = verdicts.reindex(shown).to_numpy()
+    return table
+
+
+def next_settings(findings: Findings) -> list[Block]:
+    peak, decisions = findings.walk.peak, findings.walk.next_shots
+    if not decisions:
+        return []
+    goal, blocks = findings.log.problem.goals[0], list[Block]()
+    best = findings.recommendation.goals[goal.text]
+    if peak and goal.sign * (peak.goals[goal.text].mean - best.mean) > (best.hi - best.lo) / 10:
+        blocks.append(
+            f"Between the logged settings, the model expects better at "
+            f"{setting_text(peak.setting)}: {_goals_text(peak.goals)}."
+        )
+    rows = [
+        each.setpoint | {f"{n}, one shot": interval_text(e) for n, e in each.prediction.items()}
+        for each in decisions
+    ]
+    return [*blocks, "A campaign would try these settings next:", pd.DataFrame(rows)]
+
+
+def searches(findings: Findings) -> list[Block]:
+    if not findings.searches:
+        return ["No other search was run."]
+    archive, goal = findings.archive, findings.log.problem.goals[0].text
+    shots = next(iter(findings.searches.values())).regret.shape[1]
+    rows = []
+    for name, trial in findings.searches.items():
+        found: dict[str, Any] = trial.summary()
+        never = f"over {shots}" if found["runs"] > 1 else "never"
+        arrival = [
+            f"{n:.0f}" if math.isfinite(n) else never for n in found["shots_to_best"].values()
+        ]
+        regret = [f"{value:.3g}" for value in found["cumulative_regret"].values()]
+        form = "{} ({} to {})" if found["runs"] > 1 else "{}"
+        rows.append(
+            {
+                "search": name,
+                "runs": found["runs"],
+                "shots to best": form.format(*arrival),
+                f"there by {shots}": f"{found['found']:.0%}",
+                f"regret after {shots}": form.format(*regret),
+            }
+        )
+    return [
+        f"Each search may fire only {len(archive):,} logged settings, and gets one of that "
+        f"setting's recorded shots. Settings that count as best: {archive.is_best.sum():,}, whose "
+        f"mean {goal} the log cannot tell from the top one.",
+        "Shots to best is the median, with the middle 80% of runs. Regret sums each shot's "
+        "shortfall from the top mean, with a 95% interval.",
+        pd.DataFrame(rows),
+        limits(findings),
+    ]
+
+
+def limits(findings: Findings) -> str:
+    settings = findings.walk.settings
+    text = (
+        "The log cannot tell what lies between or beyond its settings, nor what travel and drift "
+        "would have cost in another order. The intervals are over seeds, not over days."
+    )
+    live = int(settings.goal.live[settings.leading(1)[0]])
+    if live < 3:
+        text += f" The top setting has only {live} live shot{'s' * (live != 1)}, so it may be luck."
+    else:
+        text += f" The top setting's mean rests on {live:,} shots."
+    if findings.decisions:
+        text += " A campaign's settings crowd round its optimum, which flatters a random choice."
+    if len(findings.log.problem.goals) > 1:
+        text += " Only the first goal is scored."
+    return text
+
+
+def decisions(found: Decisions | None) -> list[Block]:
+    if found is None:
+        return ["Only a campaign's folder holds loopctl's decisions. This log has none."]
+    repeated = found.same + found.ties
+    if repeated or found.different:
+        text = (
+            f"{repeated:,} of {found.decisions:,} decisions were repeated from the record and its "
+            f"{found.plans:,} plans, with no refit, to {TOLERANCE:g} of each knob's range."
+        )
+    else:
+        text = "A learning campaign's decisions are shown as recorded, and not made again."
+    if found.ties:
+        text += f" {found.ties:,} of those chose another setting with the same prediction."
+    if found.different:
+        text += (
+            f" The first to differ is shot {found.different[0]}. Another release of loopctl, or "
+            "another processor's rounding, can cause that."
+        )
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in found.reasons.most_common())
+    tally = f"Reasons: {reasons}. The gate rejected {found.rejected:,} proposals."
+    return [text, tally, *_explained(found.explanation)]
+
+
+def _explained(shot: Explanation) -> list[Block]:
+    decision = shot.decision
+    why = _REASONS.get(decision["reason"], f"its reason was {decision['reason']!r}")
+    blocks: list[Block] = [
+        f"Shot {shot.shot_id} went to {setting_text(decision['setpoint'])}: {why}."
+    ]
+    if shot.repeated is not None:
+        blocks.append(
+            f"The optimiser knew {shot.results_known:,} results, with {shot.pending} pending, "
+            f"and its plan had been fitted to {shot.results_planned:,}. "
+            + ("The replay chose the same." if shot.repeated else "The replay chose otherwise.")
+        )
+    if best := shot.best_then:
+        blocks.append(f"Its best then was {setting_text(best.setting)}: {_goals_text(best.goals)}.")
+    measured = {**shot.result.outcomes, **shot.result.derived} if shot.result else {}
+    blocks += [
+        f"It predicted {name} = {interval_text(Estimate(*predicted))}, and the shot gave "
+        f"{'nothing' if measured.get(name) is None else format_value(measured[name])}."
+        for name, predicted in decision["prediction"].items()
+    ]
+    if decision["spread"] is not None:
+        verdict = "admitted it" if decision["admitted"] else "objected, but only advises"
+        seen = f"The prior saw {setting_text(shot.physics_inputs)}. " * bool(shot.physics_inputs)
+        blocks.append(
+            f"{seen}The gate {verdict}{', for the shots nearby' * decision['supported']}: the "
+            f"spread was {decision['spread']:.3g}, and the threshold {decision['threshold']:.3g}."
+        )
+    blocks += [
+        f"First, the gate rejected {setting_text(rejection['setpoint'])}, for {rejection['blame']}."
+        for rejection in decision["rejections"]
+    ]
+    return blocks
