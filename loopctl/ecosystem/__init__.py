@@ -1,0 +1,1 @@
+"""loopctl inside other optimisation packages."""

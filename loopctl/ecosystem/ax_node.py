@@ -1,0 +1,131 @@
+"""loopctl's optimiser, with its prior and gate, as a node of an Ax generation strategy."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ax.generation_strategy.external_generation_node import ExternalGenerationNode
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
+
+from loopctl.optimiser import Optimiser
+from loopctl.problem import Observation, Problem
+from loopctl.replay.question import problem_tables, read_problem
+from surrogate.errors import InputError, did_you_mean
+
+_FORMAT = 1
+
+ProblemSource = Problem | Mapping[str, Any] | str | Path
+
+
+def as_problem(source: ProblemSource) -> Problem:
+    """A problem from itself, from its tables, or from a campaign file."""
+    if isinstance(source, Problem):
+        return source
+    return Problem.parse(source) if isinstance(source, Mapping) else read_problem(source)
+
+
+class AxNode(ExternalGenerationNode):
+    """Proposes Ax's trials. Its parameters are the problem's knobs, and its metrics the outcomes.
+
+    Ax saves the problem and the seed with its client, and the node learns again from the trials.
+    """
+
+    def __init__(self, problem: ProblemSource, seed: int = 0, **options: Any) -> None:
+        # On a noisy machine, firing a setting again is often the best shot.
+        super().__init__(**({"name": "loopctl"} | options), should_deduplicate=False)
+        self.seed = seed
+        self.optimiser = Optimiser(as_problem(problem), seed)
+        self._told: dict[tuple[int, str], tuple[int, object]] = {}
+        self._next_id = 0
+        self._parameters: dict[str, Any] = {}
+
+    def as_strategy(self) -> GenerationStrategy:
+        """For `Client.set_generation_strategy`."""
+        return GenerationStrategy(name=self.name, nodes=[self])
+
+    def update_generator_state(self, experiment: Any, data: Any) -> None:
+        self._parameters = experiment.search_space.parameters
+        self._check_search_space()
+        problem = self.optimiser.problem
+        measured: dict[tuple[int, str], dict[str, float]] = {}
+        for row in data.df.itertuples():
+            if row.metric_name in (*problem.outcomes, *problem.context):
+                measured.setdefault((row.trial_index, row.arm_name), {})[row.metric_name] = row.mean
+        for index, trial in experiment.trials.items():
+            for arm in trial.arms if trial.status.is_terminal else ():
+                self._learn((index, arm.name), arm.parameters, trial.status, measured)
+        self.optimiser.replan_if_due()
+
+    def _learn(
+        self,
+        key: tuple[int, str],
+        parameters: dict[str, float],
+        status: Any,
+        measured: dict[tuple[int, str], dict[str, float]],
+    ) -> None:
+        """Tell the optimiser of a finished arm, once, and again if its data have changed."""
+        values = measured.get(key, {})
+        shot_id, told = self._told.get(key, (None, None))
+        if told == (state := (status, repr(values))):
+            return
+        setpoint = {name: float(parameters[name]) for name in self.optimiser.problem.knobs}
+        if shot_id is None:
+            shot_id = self.optimiser.pending_at(setpoint)
+        if shot_id is None:
+            shot_id = self._new_id()
+        self._told[key] = shot_id, state
+        if status.is_abandoned or not (values or status.is_failed):
+            self.optimiser.withdraw(shot_id)
+        else:
+            context = {n: values[n] for n in self.optimiser.problem.context if n in values}
+            self.optimiser.observe(
+                Observation(shot_id, setpoint, values, context=context, failed=not values)
+            )
+
+    def get_next_candidate(self, pending_parameters: list[dict[str, Any]]) -> dict[str, Any]:
+        setpoint = self.optimiser.propose(self._new_id()).setpoint
+        return {
+            name: parameter.cast(setpoint[name]) if name in setpoint else parameter.value
+            for name, parameter in self._parameters.items()
+        }
+
+    def _new_id(self) -> int:
+        self._next_id += 1
+        return self._next_id
+
+    def _check_search_space(self) -> None:
+        knobs = self.optimiser.problem.knobs
+        for name, knob in knobs.items():
+            if name not in self._parameters:
+                hint = did_you_mean(name, self._parameters)
+                raise InputError(f"knobs.{name}: Ax's experiment has no such parameter. {hint}")
+            parameter = self._parameters[name]
+            if not all(parameter.validate(parameter.cast(v)) for v in knob.values or knob.bounds):
+                raise InputError(f"knobs.{name}: reaches outside Ax's {parameter}. Narrow it.")
+        for name, parameter in self._parameters.items():
+            if name not in knobs and not hasattr(parameter, "value"):
+                raise InputError(f"Ax's parameter {name!r} is neither fixed nor a knob. Add it.")
+
+
+def _encode(node: AxNode) -> dict[str, Any]:
+    return {
+        "__type": "loopctl.AxNode",
+        "format": _FORMAT,
+        "problem": json.dumps(problem_tables(node.optimiser.problem)),
+        "seed": node.seed,
+        "name": node.name,
+        "transition_criteria": list(node.transition_criteria),
+    }
+
+
+def _decode(format: int, problem: str, **options: Any) -> AxNode:
+    if format > _FORMAT:
+        raise InputError("This Ax client was saved by a newer loopctl. Upgrade loopctl.")
+    return AxNode(json.loads(problem), **options)
+
+
+# Ax empties the file that it is saving to when it meets a node that is not registered.
+CORE_ENCODER_REGISTRY[AxNode] = _encode
+CORE_DECODER_REGISTRY["loopctl.AxNode"] = _decode

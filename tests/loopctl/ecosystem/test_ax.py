@@ -1,0 +1,90 @@
+"""The node and the converted campaign, in the real Ax."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from ax.analysis.plotly.cross_validation import CrossValidationPlot
+from ax.api.client import Client
+from ax.api.configs import RangeParameterConfig
+
+from loopctl import InputError, read_table, train
+from loopctl.ecosystem.ax_client import ax_client, campaign_to_ax
+from loopctl.ecosystem.ax_node import AxNode
+from tests.loopctl.replay.logs import run_campaign
+
+PROBLEM = {
+    "knobs": {"x": {"min": 0, "max": 1}},
+    "outcomes": {"y": {}},
+    "goals": [{"minimize": "y"}],
+}
+
+
+def run_trials(client, count, measure=lambda x: (x - 0.3) ** 2):
+    fired = []
+    for _ in range(count):
+        ((index, setting),) = client.get_next_trials(1).items()
+        client.complete_trial(index, {"y": measure(setting["x"])})
+        fired.append(setting["x"])
+    return fired
+
+
+def node_of(client):
+    return client._generation_strategy.current_node
+
+
+def test_a_saved_client_goes_on_from_its_trials(tmp_path):
+    client = ax_client(PROBLEM, seed=3)
+    fired = run_trials(client, 8)
+    client.mark_trial_failed(*client.get_next_trials(1))
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    loaded = Client.load_from_json_file(str(tmp_path / "ax.json"))
+    run_trials(loaded, 3)
+    assert node_of(loaded).seed == 3 and node_of(loaded).optimiser.diagnostics().results == 11
+    assert node_of(loaded).optimiser.best().setting["x"] == pytest.approx(0.3, abs=0.05)
+
+    table = read_table(tmp_path / "ax.json")
+    assert table.status.tolist() == ["ok"] * 8 + ["failed"] and table.x[:8].tolist() == fired
+    np.testing.assert_allclose(table.y[:8], (np.array(fired) - 0.3) ** 2, atol=1e-9)
+    assert table.attrs["goals"] == {"y": "minimize"}
+
+
+def test_the_node_may_repeat_a_setting():
+    client = ax_client(PROBLEM | {"knobs": {"x": {"values": [0, 0.3, 1]}}})
+    assert set(run_trials(client, 6)) == {0, 0.3, 1}
+    assert {run._generator_key for run in client._generation_strategy._generator_runs} == {
+        "loopctl"
+    }
+
+
+def test_the_prior_guides_ax_and_the_gate_holds_it_back(tmp_path):
+    x = np.linspace(0, 0.4, 60)
+    train(pd.DataFrame({"x": x, "y": 1 - x}), ["x"], ["y"], effort="low").save(tmp_path / "model")
+    client = ax_client(PROBLEM | {"prior": {"model": str(tmp_path / "model")}})
+    fired = run_trials(client, 3, lambda x: 1 - x)
+    assert fired[0] > 0.3 and max(fired) < 0.7
+
+
+def test_a_search_space_that_is_not_the_problems_is_refused():
+    client = Client()
+    client.configure_experiment([RangeParameterConfig("x", (0, 0.5), "float")])
+    client.configure_optimization("-y")
+    client.set_generation_strategy(AxNode(PROBLEM).as_strategy())
+    with pytest.raises(InputError, match=r"knobs\.x: reaches outside"):
+        client.get_next_trials(1)
+
+
+def test_a_campaign_becomes_a_client_that_ax_can_analyse_and_store(tmp_path):
+    laser = {"truth": "analytic", "rate_hz": 0, "dead_share": 0}
+    limits = [{"keep": "e_max_mev / energy_j", "below": 50}, {"keep": "focus_um", "below": 90}]
+    campaign = run_campaign(
+        tmp_path / "run", 24, adapter={"laser": laser}, machine={"burst": 3}, constraints=limits
+    )
+    client = campaign_to_ax(campaign.folder)
+    by_setting = campaign.shots().groupby(["focus_um", "thickness_um"], sort=False).e_max_mev
+    data = client._experiment.lookup_data().df.query("metric_name == 'e_max_mev'")
+    np.testing.assert_allclose(data["mean"], by_setting.mean())
+    np.testing.assert_allclose(data["sem"], by_setting.sem())
+    (card,) = client.compute_analyses([CrossValidationPlot(["e_max_mev"])], display=False)
+    assert "Error" not in type(card).__name__
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    assert len(Client.load_from_json_file(str(tmp_path / "ax.json")).summarize()) == len(data)

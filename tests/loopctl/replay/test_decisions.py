@@ -1,0 +1,64 @@
+"""Why did it fire that shot? A real campaign, with its background planner, stopped and resumed."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from loopctl import InputError, train
+from loopctl.optimiser import planner
+from loopctl.replay.decisions import repeat_decisions
+from loopctl.replay.replay import replay
+from tests.loopctl.replay.logs import run_campaign
+from tests.surrogate import toy
+
+
+@pytest.fixture(scope="module")
+def campaign(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decisions")
+    train(toy.runs(150), effort="low").save(folder / "model")
+    inputs = {"a0": "a0(energy_j, 28, spot_um(4, focus_um))", "tau_fs": 28, "n0_nc": 30}
+    prior = {"model": str(folder / "model"), "inputs": inputs}
+    run_campaign(folder / "run", 20, prior=prior)
+    resumed = run_campaign(folder / "run", 60, prior=prior)
+    shutil.rmtree(folder / "model")  # the record must stand alone
+    return resumed
+
+
+def test_every_decision_is_repeated_with_no_fit(campaign, monkeypatch):
+    monkeypatch.delattr(planner, "make_plan")
+    found = repeat_decisions(campaign.folder)
+    assert found.same == found.decisions >= 60
+    assert found.plans > 4  # more than those at each run's start and end
+    assert found.best.setting == pytest.approx(campaign.status()["best"])
+
+
+def test_a_decision_that_the_optimiser_would_not_make_is_noticed(campaign, tmp_path):
+    shutil.copytree(campaign.folder, tmp_path / "run")
+    with closing(sqlite3.connect(tmp_path / "run" / "record.sqlite")) as record, record:
+        where = "WHERE kind = 'intent' AND shot_id = 33"
+        body = json.loads(record.execute(f"SELECT body FROM log {where}").fetchone()[0])
+        body["setpoint"]["focus_um"] += 1
+        body["prediction"]["e_max_mev"][0] += 0.01
+        record.execute(f"UPDATE log SET body = ? {where}", [json.dumps(body)])
+    assert repeat_decisions(tmp_path / "run").different == [33]
+
+
+def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaign, tmp_path):
+    options = ["--maximize", "e_max_mev", "--shot", 41, "--seeds", 0, "--out", tmp_path]
+    found = cli("replay", campaign.folder, *options, "--json").json
+    shot, explained = campaign.shots().set_index("shot_id").loc[41], found["decisions"]["explained"]
+    assert explained["repeated"] and explained["results_known"] + explained["pending"] == 40
+    assert explained["physics_inputs"]["thickness_um"] == pytest.approx(shot.thickness_um)
+    assert found["best"] == pytest.approx(campaign.status()["best"])
+    assert "Shot 41 went to" in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="did not order a shot 999"):
+        repeat_decisions(campaign.folder, 999)
+
+
+def test_an_export_replays_with_the_campaigns_knobs(campaign, tmp_path):
+    rows = campaign.export(tmp_path / "shots.csv")
+    found = replay(tmp_path / "shots.csv", "e_max_mev", seeds=0).summary()
+    assert (found["shots"], found["knobs"]) == (rows, ["focus_um", "thickness_um"])

@@ -1,0 +1,117 @@
+"""Reading a log: which columns are knobs, which shots share a setting, which rows count."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopctl import InputError, Problem, read_table, write_table
+from loopctl.replay.levels import levels
+from loopctl.replay.log import observations_from, shot_log
+from loopctl.replay.question import problem_of_log
+from tests.loopctl.replay.logs import scan
+
+
+@pytest.fixture
+def as_log(tmp_path):
+    def read(frame, knobs=None, goal="n_protons"):
+        write_table(frame, tmp_path / "log.csv")
+        table = read_table(tmp_path / "log.csv")
+        return shot_log(table, problem_of_log(table, {"maximize": goal}, knobs, [], None))
+
+    return read
+
+
+@given(st.integers(0, 1000), st.floats(1e-7, 0.3), st.sampled_from([4e-14, 1, 1e10]), st.booleans())
+def test_jittering_readbacks_are_grouped_in_any_unit_and_order(seed, jitter, unit, shuffled):
+    random = np.random.default_rng(seed)
+    meant = np.repeat([-150.0, -100, -75, -50, 0, 25, 50, 150], [5, 5, 5, 5, 5, 60, 5, 5])
+    meant = random.permutation(meant) if shuffled else meant
+    found = levels((meant + random.normal(0, jitter, len(meant))) * unit)
+    assert len(np.unique(found)) == 8
+    np.testing.assert_allclose(found / unit, meant, atol=3 * jitter + 1e-6)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.repeat([0.0, 100, 101, 102, 300], 5),
+        np.append(np.linspace(100, 104, 20), [-200, 300]),
+        np.random.default_rng(0).random(200),
+    ],
+    ids=["fine scan in bursts", "fine sweep", "random search"],
+)
+def test_settings_that_really_differ_stay_apart(values):
+    np.testing.assert_allclose(levels(values), values, atol=1e-6)
+
+
+def test_bookkeeping_and_other_readings_are_not_taken_for_knobs(as_log):
+    random, log = np.random.default_rng(0), scan()
+    log.insert(0, "Shot #", np.arange(len(log)) + 100)
+    log.insert(1, "Bin #", np.arange(len(log)) // 4)
+    log.insert(2, "laser_energy_j", random.normal(3, 0.05, len(log)))
+    log = log.assign(cutoff_mev=random.integers(5, 9, len(log)), camera=random.random(len(log)))
+    found = as_log(log.rename(columns={"z_um": "z_um (µm)"}).assign(comment="fine", tod=0))
+    assert list(found.problem.knobs) == ["z_um", "gdd_fs2"]
+    assert len(found.grouping[0]) == 21 and found.numbers[0] == 100
+
+
+def test_without_repeats_the_columns_before_the_goal_are_the_knobs(as_log):
+    log = pd.DataFrame(np.random.default_rng(0).random((30, 4)), columns=["a", "b", "f", "g"])
+    assert list(as_log(log, goal="f").problem.knobs) == ["a", "b"]
+    assert list(as_log(log, ["B", "g"], goal="f").problem.knobs) == ["B", "g"]
+
+
+def test_a_slip_in_a_knob_column_is_named(as_log):
+    log = scan().astype({"z_um": object})
+    log.loc[7, "z_um"] = "ca. 50"
+    with pytest.raises(InputError, match=r"line 9: 'ca\. 50'"):
+        as_log(log)
+
+
+def test_rows_that_cannot_be_used_are_counted_aloud(as_log, caplog):
+    log = scan().assign(status="ok")
+    log.loc[3, "z_um"], log.loc[4, "n_protons"] = np.nan, np.nan
+    log.loc[5, "status"], log.loc[6, "status"] = "withdrawn", "Fault"
+    with caplog.at_level(logging.WARNING):
+        found = as_log(log)
+    assert (found.rows, len(found)) == (84, 82)
+    assert found.numbers[np.isnan(found.outcomes["n_protons"])].tolist() == [5, 7]
+    assert "lack the value of a knob" in caplog.text and "line 5" in caplog.text
+    assert "status withdrawn" in caplog.text
+
+
+@pytest.mark.parametrize("clock", ["shot", "time"])
+def test_a_sorted_sheet_goes_back_into_the_order_of_firing(as_log, clock):
+    log = scan()
+    times = pd.date_range("2024-03-28", periods=len(log), freq="min").strftime("%d/%m/%Y %H:%M")
+    log[clock] = times if clock == "time" else log.index
+    found = as_log(log.sort_values("n_protons"))
+    np.testing.assert_array_equal(found.outcomes["n_protons"], log.n_protons)
+
+
+def test_a_log_becomes_a_warm_start(tmp_path):
+    write_table(scan().assign(z_um_readback=lambda log: log.z_um + 0.05), tmp_path / "log.xlsx")
+    problem = Problem.parse(
+        {
+            "knobs": {"z_um": {"min": 0, "max": 50}, "gdd_fs2": {"min": -900, "max": 900}},
+            "outcomes": {"n_protons": {}},
+            "goals": [{"maximize": "n_protons"}],
+        }
+    )
+    shots = observations_from(tmp_path / "log.xlsx", problem)
+    assert [shot.outcomes["n_protons"] for shot in shots] == scan().n_protons.tolist()
+    assert all(shot.earlier for shot in shots)
+    assert (shots[0].setpoint["z_um"], shots[0].readback["z_um"]) == (-75, -74.95)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-4, 1e-3, 3e-3])
+def test_the_bella_shots_fall_into_their_45_settings(field_data, as_log, jitter):
+    log = read_table(field_data / "bella-ip2" / "experimental_data.csv")
+    random = np.random.default_rng(0)
+    for name in ("z_target_um", "TOD_fs3", "GVD"):
+        log[name] += random.normal(0, jitter * np.ptp(log[name]), len(log))
+    assert as_log(log).grouping[0].shape == (45, 3)
