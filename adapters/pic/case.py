@@ -42,7 +42,7 @@ WIDE_BOX = {
 INPUTS = tuple(CORE_BOX)
 
 # Past these limits a value is in the wrong unit, or needs physics that the problem leaves out.
-_LIMITS = {
+LIMITS = {
     "a0": (0.0, 300.0, "the normalised amplitude, not an intensity"),
     "tau_fs": (1.0, 5000.0, "the intensity FWHM in femtoseconds"),
     "n0_nc": (0.02, 3000.0, "the electron density in critical densities"),
@@ -64,7 +64,7 @@ class Case:
     wavelength_um: float = STANDARD_WAVELENGTH_UM
 
     def __post_init__(self) -> None:
-        for name, (low, high, meaning) in _LIMITS.items():
+        for name, (low, high, meaning) in LIMITS.items():
             given = getattr(self, name)
             try:
                 value = float(given)

@@ -1,0 +1,59 @@
+"""The cells, steps and particles that a case needs, and what they will cost."""
+
+import math
+from dataclasses import dataclass
+
+from adapters.pic.case import Case
+from adapters.pic.solver.state import Scaled
+from surrogate.errors import InputError
+from surrogate.plasma import quiver_gamma
+
+# Steps, as the phase that the laser or a plasma wave turns through in one.
+_LASER_PHASE = 0.1
+_PLASMA_PHASE = 0.75
+_SKIN_PHASE = 0.3
+_DARK_STEP = 0.3
+
+_PARTICLES = 8000
+_HOT_PARTICLES = 8000
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """`cell` is both cell size and time step while there is light, in the solver's units."""
+
+    cell: float
+    particles: int
+    hot_particles: int
+    refinement: float
+
+    def dark_cell(self, peak_density: float) -> float:
+        """The cell and step once the light has gone: only plasma waves limit them."""
+        return min(_PLASMA_PHASE / math.sqrt(peak_density), _DARK_STEP) / self.refinement
+
+
+def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
+    """Resolve the laser cycle, the slab's plasma frequency, and the skin that reflects the light.
+
+    `refinement` divides cells and steps, and multiplies particles.
+    """
+    if not 0.5 <= refinement <= 16:
+        raise InputError(f"refinement is {refinement}, but must be from 0.5 to 16. 1 is standard.")
+    scaled = Scaled.of(case)
+    # Light pressure sweeps up the pre-plasma until the space charge left behind balances it.
+    reflecting = min(case.n0_nc, 1 + 2 * case.a0 / max(scaled.preplasma, 1e-9))
+    skin = math.sqrt(math.sqrt(quiver_gamma(case.a0)) / reflecting)
+    cell = min(_LASER_PHASE, _PLASMA_PHASE / math.sqrt(case.n0_nc), _SKIN_PHASE * skin)
+    return Resolution(
+        cell=cell / refinement,
+        particles=round(_PARTICLES * refinement),
+        hot_particles=round(_HOT_PARTICLES * refinement),
+        refinement=refinement,
+    )
+
+
+def estimate_cost_s(case: Case, refinement: float = 1.0) -> float:
+    """CPU seconds of a run on one AVX-512 core."""
+    scaled, resolution = Scaled.of(case), choose_resolution(case, refinement)
+    particles = resolution.particles + resolution.hot_particles - 4 * scaled.front / resolution.cell
+    return 1.3e-9 * particles * (scaled.end - scaled.start) / resolution.cell
