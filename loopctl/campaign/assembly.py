@@ -27,6 +27,10 @@ class Assembly:
             if self._settled(entry.shot_id, entry.body.get("facility_shot")) is None:
                 self._hold(entry.shot_id, entry.body)
 
+    def skip_to(self, shot_id: int) -> None:
+        """Pass over ids that the adapter has seen, as after a record is restored from a backup."""
+        self._next_id = max(self._next_id, shot_id)
+
     def new_shot_id(self) -> int:
         self._next_id += 1
         return self._next_id - 1

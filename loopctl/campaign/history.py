@@ -22,7 +22,7 @@ def check_continues(file: CampaignFile, record: Record) -> None:
     before = start.body["settings"]
     cure = "Undo that, or run the campaign in a new folder."
     _check_units(file, before, record.folder, cure)
-    for name in file.knobs.keys() - before["knobs"].keys() - start.body["adapter"]["knobs"].keys():
+    for name in file.knobs.keys() - before["knobs"].keys() - before["constants"].keys():
         raise InputError(f"knobs.{name}: the shots in {record.folder} have no such knob. {cure}")
     was, now = before["adapter"]["laser"], file.adapter.laser
     if was and now and (was["seed"], was["truth"]) != (now.seed, now.truth):

@@ -2,10 +2,10 @@
 
 import multiprocessing
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Self
 
 from adapters.link.device import Device
 from adapters.link.server import Server
@@ -14,29 +14,38 @@ from loopctl.campaign.file import Adapter
 from surrogate.errors import InputError
 
 
-@contextmanager
-def adapter_address(adapter: Adapter, folder: Path) -> Iterator[str]:
-    """Where the campaign's adapter listens. One that is started here ends with the block."""
-    if adapter.address:
-        yield adapter.address
-        return
-    spawn = multiprocessing.get_context("spawn")
-    ours, theirs = spawn.Pipe()
-    process = spawn.Process(target=_serve, args=(adapter, folder, theirs), name="adapter")
-    process.start()
-    theirs.close()
-    try:
+class LocalAdapter:
+    """The virtual laser or a PIC queue, which ends with the `with` block."""
+
+    def __init__(self, adapter: Adapter, folder: Path) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, theirs = spawn.Pipe()
+        self._process = spawn.Process(target=_serve, args=(adapter, folder, theirs), name="adapter")
+        self._process.start()
+        theirs.close()
+
+    def address(self) -> str:
+        """Wait for it to listen, or raise the error with which it ended."""
         try:
-            address = ours.recv()
-        except EOFError:
-            raise InputError("The adapter ended as it started. Its message is above.") from None
-        if isinstance(address, Exception):
-            raise address
-        yield address
-    finally:
-        ours.close()
-        process.join(20)
-        process.kill()
+            answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            raise OSError("The adapter's process has ended. Run the campaign again.") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return str(answer)
+
+    def watch(self, status: object) -> None:
+        """Raise if it has ended, since nobody else would bring it back."""
+        if self._pipe.poll():
+            self.address()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pipe.close()
+        self._process.join(20)
+        self._process.kill()
 
 
 def _serve(adapter: Adapter, folder: Path, parent: Connection) -> None:
@@ -46,8 +55,8 @@ def _serve(adapter: Adapter, folder: Path, parent: Connection) -> None:
     try:
         with Server(_device(adapter, folder), "tcp://127.0.0.1:0", folder / "journal") as server:
             parent.send(server.address)
-            with suppress(EOFError):
-                parent.recv()
+            while not (server.stopping.is_set() or wait([parent], 0.2)):
+                pass
     except (InputError, OSError) as error:
         with suppress(OSError):
             parent.send(error)

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from adapters.link.client import Link
@@ -44,11 +44,11 @@ class ShotLoop:
         link: Link,
         adapter: Declaration,
         supervisor: Supervisor | None,
-        watcher: Watcher | None,
+        watchers: Sequence[Watcher],
     ) -> None:
         self._file, self._progress, self._record, self._assembly = file, progress, record, assembly
         self._search, self._link, self._adapter = search, link, adapter
-        self._supervisor, self._watcher = supervisor, watcher
+        self._supervisor, self._watchers = supervisor, watchers
         self._guards = Guards(file, adapter)
         self._constants = file.constants_set_on(adapter)
         self._expected_position: dict[str, float] = {}
@@ -95,16 +95,19 @@ class ShotLoop:
         self._link.flush()
 
     def _receive(self, report: Report) -> None:
+        findings = []
         if joined := self._assembly.join(report):
             before, result = joined
             self._apply(result, before, report.id)
-            findings = self._guards.critical(result) if not self._progress.paused else []
+            broken = self._guards.critical(result)
+            self._note_safety(result, safe=not broken and not report.halt)
+            known = self._guards.critical(before) if before else []
+            findings = [finding for finding in broken if finding not in known]
             if before is None and result.asked:
                 findings += self._guards.machine(result)
-            self._heed(findings)
-            self._note_if_safe(result, before)
         if report.halt:
-            self._pause(f"The adapter halted: {report.halt}")
+            findings.append(Finding("halted", f"The adapter halted: {report.halt}.", True))
+        self._heed(findings)
 
     def _apply(self, result: Result, before: Result | None, report_id: str | None = None) -> None:
         progress = self._progress
@@ -119,9 +122,9 @@ class ShotLoop:
             if (running_s := time.monotonic() - self._first_order_s) > 0:
                 progress.shots_per_s = (progress.shots - self._shots_before) / running_s
 
-    def _note_if_safe(self, result: Result, before: Result | None) -> None:
+    def _note_safety(self, result: Result, safe: bool) -> None:
         progress = self._progress
-        if self._guards.critical(result):
+        if not safe and result.status == "ok":
             if progress.last_safe == result.setpoint:
                 progress.last_safe = None
         elif result.status == "ok" and result.complete and result.asked and not progress.paused:
@@ -130,10 +133,10 @@ class ShotLoop:
     def _heed(self, findings: list[Finding]) -> None:
         for finding in findings:
             self._record.add_event(finding.name, finding.message)
-            if finding.pauses:
-                self._pause(finding.message)
-            else:
+            if not finding.pauses:
                 logger.warning("%s", finding.message)
+        if causes := [finding.message for finding in findings if finding.pauses]:
+            self._pause(" ".join(causes))
 
     def _attend(self) -> None:
         """Look after all that is not a shot: the clock, the adapter's health, people's requests."""
@@ -163,8 +166,8 @@ class ShotLoop:
         progress.pauses += 1
         progress.paused = reason
         self._record.add_event("paused", reason, last_safe=progress.last_safe)
-        logger.warning("Paused. %s `loopctl resume` goes on.", reason)
         self._withdraw()
+        logger.warning("Paused. %s `loopctl resume` goes on.", reason)
 
     def _resume(self) -> None:
         self._progress.paused = ""
@@ -247,8 +250,8 @@ class ShotLoop:
         if self._stale or self._ending:
             vars(self._progress).update(self._search.findings())
         self._stale, self._refreshed_s = False, time.monotonic()
-        if self._watcher:
-            self._watcher(self._summary())
+        for watcher in self._watchers:
+            watcher(self._summary())
 
     def _summary(self) -> dict[str, Any]:
         progress = self._progress

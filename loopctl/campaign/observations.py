@@ -16,7 +16,7 @@ def finite(readings: Mapping[str, float | None]) -> dict[str, float]:
 def observation(result: Result, problem: Problem) -> Observation | None:
     """None for a shot that says nothing about any setting of this problem."""
     awaited = result.status == "no_data" and not result.complete
-    if awaited or not (result.declined or result.status in ("ok", "no_data", "fault")):
+    if awaited or result.status not in ("ok", "no_data", "fault"):
         return None
     if not problem.knobs.keys() <= result.setpoint.keys():
         return None

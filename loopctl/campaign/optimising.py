@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.search import Search, describe
-from loopctl.optimiser import BackgroundPlanner, Optimiser, Plan
+from loopctl.optimiser import BackgroundPlanner, Optimiser, Plan, PlanFailure
 from loopctl.problem import Observation, Problem
+from loopctl.record.entries import Result
 from loopctl.record.writer import RecordWriter
 from surrogate.storage import SHIPPED_MODEL, load_model, save_model
 
@@ -36,8 +37,6 @@ class Optimising(Search):
         self._planner = BackgroundPlanner(self.chooser)
         self._background.callback(self._planner.close)
         self.chooser.observe_many(known)
-        self._log_plan(self.chooser.replan())
-        self._tell(self.chooser.preflight())
         if simulator := self._file.simulator:
             from loopctl.learning.scout import Scout
 
@@ -49,14 +48,13 @@ class Optimising(Search):
                 simulator.max_runs,
             )
             self._background.callback(self._scout.close)
+        self._tell(self.chooser.preflight())
         self._planner.wait_ready()
+        if len(self.chooser.history):
+            self._log_planning(self._planner.finish())
 
     def step(self) -> None:
-        outcome = self._planner.step()
-        if isinstance(outcome, Plan):
-            self._log_plan(outcome)
-        elif outcome is not None:
-            self._planning_failed(outcome)
+        self._log_planning(self._planner.step())
         if self._scout and (event := self._scout.step()):
             if "folder" in event:
                 extended = _copy_model(Path(event.pop("folder")), self._record.folder)
@@ -65,19 +63,16 @@ class Optimising(Search):
             self._record.add_event(event.pop("event"), event.pop("message", ""), **event)
 
     def finish(self) -> None:
-        self.close()
-        try:
-            plan = self.chooser.replan()
-        except Exception as error:
-            self._planning_failed(error)
-        else:
-            self._log_plan(plan)
+        self._log_planning(self._planner.finish())
 
     def close(self) -> None:
         self._background.close()
 
     def derive(self, seen: Observation) -> dict[str, float | None]:
         return dict(self.chooser.measure(seen))
+
+    def forget(self, result: Result) -> None:
+        self.chooser.withdraw(result.shot_id, refused=result.declined)
 
     def move_to(self, position: Mapping[str, float]) -> None:
         self._record.add("move", {"position": position})
@@ -91,13 +86,13 @@ class Optimising(Search):
             found["pareto"] = [describe(point) for point in self.chooser.pareto()]
         return found
 
-    def _log_plan(self, plan: Plan) -> None:
-        self._record.add("plan", {"recipe": self._record.add_blob(plan.recipe())})
-
-    def _planning_failed(self, failure: object) -> None:
-        message = f"Planning failed, so the last good plan goes on: {failure}"
-        logger.warning("%s", message)
-        self._record.add_event("planning_failed", message)
+    def _log_planning(self, outcome: Plan | PlanFailure | None) -> None:
+        if isinstance(outcome, Plan):
+            self._record.add("plan", {"recipe": self._record.add_blob(outcome.recipe())})
+        elif outcome is not None:
+            message = f"Planning failed, so the last good plan goes on. {outcome.message}"
+            logger.warning("%s", message)
+            self._record.add_event("planning_failed", message)
 
     def _tell(self, notices: Iterable[str]) -> None:
         """Say each notice once, however its figures change."""

@@ -8,15 +8,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from adapters.link.client import Link
-from adapters.protocol import Declaration
 from loopctl.campaign import control
 from loopctl.campaign.assembly import Assembly
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.history import check_continues, import_warm_start, spectra_reinterpreted
-from loopctl.campaign.local_adapter import adapter_address
+from loopctl.campaign.local_adapter import LocalAdapter
 from loopctl.campaign.loop import ShotLoop, Watcher
 from loopctl.campaign.observations import observations_before
 from loopctl.campaign.progress import Progress
@@ -46,28 +44,27 @@ def run_campaign(
         check_continues(file, record)
         progress = _next_epoch(file, record)
         stack.enter_context(_failure_recorded(record))
-        assembly = Assembly(record)
-        address = stack.enter_context(adapter_address(file.adapter, folder))
+        local = None if file.adapter.address else LocalAdapter(file.adapter, folder)
+        watchers = [watcher] if watcher else []
+        if local:
+            watchers.append(stack.enter_context(local).watch)
+        search = stack.enter_context(closing(_search(file, record)))
+        _begin(search, file, text, progress, record)
+        # Last, since from here on the adapter must hear from the loop every few seconds.
+        address = local.address() if local else str(file.adapter.address)
+        keys, limits = file.adapter.keys, file.critical_limits
         link = stack.enter_context(
-            Link(
-                address,
-                progress.campaign_id,
-                progress.epoch,
-                file.adapter.keys,
-                file.critical_limits,
-            )
+            Link(address, progress.campaign_id, progress.epoch, keys, limits)
         )
+        assembly = Assembly(record)
         adapter = link.connect(assembly.open, record.report_ids())
         file.require_fit(adapter)
-        search = stack.enter_context(closing(_search(file, record)))
-        import_warm_start(file, record, search)
-        spectra = search.needs_spectra or spectra_reinterpreted(file, record)
-        start = _start_entry(file, text, progress, adapter)
-        seq = record.add("start", start | {"model_hash": search.model_hash, "spectra": spectra})
-        search.begin(observations_before(record, seq, file, spectra))
+        assembly.skip_to(link.next_shot_id)
+        declared = adapter.model_dump(mode="json", exclude={"energy_mev"})
+        record.add_event("connected", f"Connected to {adapter.name}.", adapter=declared)
         supervisor = Supervisor(approve) if approve else None
         loop = ShotLoop(
-            file, progress, record, assembly, search, link, adapter, supervisor, watcher
+            file, progress, record, assembly, search, link, adapter, supervisor, watchers
         )
         with _signals_interrupt(loop):
             loop.run()
@@ -94,16 +91,20 @@ def _next_epoch(file: CampaignFile, record: RecordWriter) -> Progress:
     return progress
 
 
-def _start_entry(
-    file: CampaignFile, text: str, progress: Progress, adapter: Declaration
-) -> dict[str, Any]:
-    return {
+def _begin(
+    search: Search, file: CampaignFile, text: str, progress: Progress, record: RecordWriter
+) -> None:
+    import_warm_start(file, record, search)
+    spectra = search.needs_spectra or spectra_reinterpreted(file, record)
+    start = {
         "epoch": progress.epoch,
         "file": text,
         "settings": file.model_dump(mode="json"),
-        "adapter": adapter.model_dump(mode="json", exclude={"energy_mev"}),
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "model_hash": search.model_hash,
+        "spectra": spectra,
     }
+    search.begin(observations_before(record, record.add("start", start), file, spectra))
 
 
 @contextmanager

@@ -49,6 +49,10 @@ class Search(ABC):
         """The outcomes that are taken from a shot's spectrum."""
         return {}
 
+    def forget(self, result: Result) -> None:
+        """A shot is no longer pending, and has nothing to teach."""
+        self.chooser.withdraw(result.shot_id)
+
     def move_to(self, position: Mapping[str, float]) -> None:  # noqa: B027
         """The machine is not where the last shot should have left it."""
 
@@ -75,7 +79,7 @@ class Search(ABC):
                 with_spectrum(seen, result, self._record) if self.needs_spectra else seen
             )
         else:
-            self.chooser.withdraw(result.shot_id)
+            self.forget(result)
 
     def findings(self) -> dict[str, Any]:
         """The present answer, as fields of `Progress`."""

@@ -113,7 +113,7 @@ class _Repeater:
             if seen := observation(result, self._file):
                 optimiser.observe(seen)
             else:
-                optimiser.withdraw(result.shot_id)
+                optimiser.withdraw(result.shot_id, refused=result.declined)
         elif entry.kind == "move":
             optimiser.move_to(body["position"])
         elif entry.kind == "plan":

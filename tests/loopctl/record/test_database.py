@@ -1,0 +1,52 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopctl import InputError
+from loopctl.record.entries import Result
+from loopctl.record.reader import Record
+from loopctl.record.table import shot_table
+from loopctl.record.writer import RecordWriter
+
+readings = st.dictionaries(st.text(), st.none() | st.floats(allow_nan=False, allow_infinity=False))
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), readings), max_size=8))
+def test_each_shot_reads_back_exactly_as_last_written(tmp_path_factory, written):
+    folder = tmp_path_factory.mktemp("record")
+    results = [Result(shot_id, "ok", {"x": 4e-14}, outcomes=values) for shot_id, values in written]
+    with RecordWriter(folder) as record:
+        for result in results:
+            record.add_result(result)
+        record.commit({})
+        record.add_result(Result(9, "ok", {}))  # never committed
+    with Record(folder) as record:
+        assert {r.shot_id: r for r in record.results()} == {r.shot_id: r for r in results}
+
+
+def test_an_outcome_cannot_displace_the_tables_own_columns(tmp_path):
+    with RecordWriter(tmp_path) as record:
+        record.add_result(Result(1, "ok", {"x": 1}, outcomes={"status": 3, "spread": 0.2}))
+        record.commit({})
+    row = shot_table(tmp_path).iloc[0]
+    assert (row["status"], row["status_"], row["spread_"]) == ("ok", 3, 0.2)
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    RecordWriter(tmp_path).close()
+    with closing(sqlite3.connect(tmp_path / "record.sqlite")) as database:
+        database.execute("PRAGMA user_version = 2")
+    before = (tmp_path / "record.sqlite").read_bytes()
+    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+        RecordWriter(tmp_path)
+    assert (tmp_path / "record.sqlite").read_bytes() == before
+
+
+@pytest.mark.parametrize("content", [b"", b"not a database" * 100])
+def test_another_file_is_not_mistaken_for_a_record(cli, tmp_path, content):
+    (tmp_path / "record.sqlite").write_bytes(content)
+    answer = cli("status", tmp_path)
+    assert (answer.code, "record.sqlite" in answer.err) == (2, True)
