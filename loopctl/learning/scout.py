@@ -46,7 +46,7 @@ class Ledger(BaseModel):
     runs: list[dict[str, float]] = []  # inputs and outcomes
     failed: list[dict[str, float]] = []
     base: str = ""  # the hash of the model that the campaign file names
-    model: str = Field("", pattern=r"^[0-9a-f]*$")  # the hash of the latest one
+    model: str = Field(default="", pattern=r"^[0-9a-f]*$")  # the hash of the latest one
     learned: int = 0  # how many of the runs it was trained on
 
 

@@ -89,7 +89,7 @@ class Survey:
         x = self._inputs(settings)
         noise_sd = self.ensemble.noise_sd(x)
         return [
-            (covariance.features(x), noise_sd[:, column])
+            (covariance.features(x).astype(np.float64), noise_sd[:, column])
             for covariance, column in zip(self._covariances, self._columns.values(), strict=True)
         ]
 
@@ -119,7 +119,7 @@ class Survey:
             self._gaps, squared_distances(self._places[[index]], self._places)[0]
         )
         for reduction in self._reductions:
-            reduction.add(reduction.features[[index]], reduction.noise_sd[[index]])
+            reduction.take(index)
         return index
 
     def add(self, settings: Floats) -> None:

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from adapters.pic.case import _LIMITS as LIMITS
-from adapters.pic.case import INPUTS, Case, Run
+from adapters.pic.case import INPUTS, LIMITS, Case, Run
 from adapters.pic.queue.backend import Backend, ProgramBackend
 from adapters.pic.queue.result import Output
 from adapters.pic.queue.template import Template
