@@ -16,7 +16,6 @@ from surrogate.plasma import ELECTRON_REST_MEV
 
 Doubles = NDArray[np.float64]
 
-LEAST_PER_CELL = 4
 _THERMAL_MOMENTUM = math.sqrt(1e-6 * ELECTRON_TEMPERATURE_EV / ELECTRON_REST_MEV)
 
 # The fastest protons start in the last nanometre: gaps begin at 0.01 nm and grow by 2% each.
@@ -40,7 +39,7 @@ def load_target(
     grading = density / (behind[-1] - behind + outermost) ** _GRADING
     per_length = np.maximum(
         resolution.particles * grading / _integrate(grading, depth)[-1],
-        LEAST_PER_CELL / resolution.cell,
+        resolution.least_per_cell / resolution.cell,
     )
     count = _integrate(per_length + 1 / (_REAR_GAP + _REAR_GROWTH * depth), depth)
 

@@ -16,6 +16,8 @@ _DARK_STEP = 0.3
 
 _PARTICLES = 8000
 _HOT_PARTICLES = 8000
+# Behind a target more massive than this, the noise of heavy sheets would rival the weak sheath.
+_MASSIVE_NC_UM = 450.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Resolution:
     cell: float
     particles: int
     hot_particles: int
+    least_per_cell: float
     refinement: float
 
     def dark_cell(self, peak_density: float) -> float:
@@ -48,6 +51,7 @@ def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
         cell=cell / refinement,
         particles=round(_PARTICLES * refinement),
         hot_particles=round(_HOT_PARTICLES * refinement),
+        least_per_cell=min(max(4.0, 4 * case.n0_nc * case.thickness_um / _MASSIVE_NC_UM), 12.0),
         refinement=refinement,
     )
 
