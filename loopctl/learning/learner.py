@@ -211,6 +211,12 @@ def _load_base(problem: Problem) -> Ensemble | None:
                 f"learn.extend: that model has no input {name!r}. Make it a constant, or remove "
                 "extend to learn from nothing."
             )
+    for name, value in base.constants.items():
+        if not math.isclose(problem.constants.get(name, value), value, rel_tol=1e-6):
+            raise InputError(
+                f"constants.{name}: the model to extend was trained at {value:g} only. Use that "
+                "value, or remove extend to learn from nothing."
+            )
     return base
 
 

@@ -26,7 +26,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self._process = psutil.Popen(
-            [sys.executable, "-P", "-X", "utf8", "-X", "faulthandler", "-m", worker.__name__],
+            [sys.executable, "-P", "-u", "-X", "utf8", "-X", "faulthandler", "-m", worker.__name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **_ONE_THREAD},
@@ -36,6 +36,7 @@ class _Worker:
 
     def carry_out(self, task: Task, attempt: Path, timeout_s: float | None) -> bool:
         """Whether the worker lived to answer."""
+        self.timed_out = False
         watchdog = threading.Timer(timeout_s or threading.TIMEOUT_MAX, self._time_out)
         watchdog.daemon = True
         watchdog.start()

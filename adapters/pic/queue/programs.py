@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,22 +44,22 @@ def run_program(
             )
         except OSError as error:
             raise RunError("crashed", f"Could not start {command[0]!r}: {error}") from error
-    unsent: bytes | None = stdin.encode()
+    # A thread sees the end at once, where a wait with a time-out would poll for it.
+    waiter = threading.Thread(target=program.communicate, args=(stdin.encode(),), daemon=True)
+    waiter.start()
     last_activity, last_change = None, time.monotonic()
-    while program.returncode is None:
-        try:
-            program.communicate(unsent, timeout=min(stall_s / 4, 60))
-        except subprocess.TimeoutExpired:
-            unsent = None
-            if (activity := _activity(folder)) != last_activity:
-                last_activity, last_change = activity, time.monotonic()
-            elif time.monotonic() - last_change > stall_s:
+    while True:
+        waiter.join(min(stall_s / 4, 60))
+        if not waiter.is_alive():
+            break
+        if (activity := _activity(folder)) != last_activity:
+            last_activity, last_change = activity, time.monotonic()
+        elif time.monotonic() - last_change > stall_s:
+            with contextlib.suppress(psutil.NoSuchProcess):
                 kill_descendants(psutil.Process(program.pid))
-                program.kill()
-                program.wait()
-                raise RunError(
-                    "hung", f"{command[0]} wrote nothing for {stall_s:g} s (stall_s)."
-                ) from None
+            program.kill()
+            waiter.join()
+            raise RunError("hung", f"{command[0]} wrote nothing for {stall_s:g} s (stall_s).")
     if program.returncode:
         raise RunError("crashed", f"{command[0]} ended with status {program.returncode}.")
 

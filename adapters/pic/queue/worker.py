@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -39,13 +40,14 @@ def carry_out(task: Task, attempt: Path) -> Result:
     except Exception as error:
         traceback.print_exc()
         failure = RunError("crashed", f"{type(error).__name__}: {error}")
-    sys.stdout.flush()
     return task.failure(failure.fault, str(failure), attempt, time.monotonic() - started)
 
 
-def _listen(orders: queue.SimpleQueue[str], ending: threading.Lock) -> None:
-    """Standard input closes when the parent ends, however it ends."""
-    for line in sys.stdin:
+def _listen(
+    pipe: Iterable[bytes], orders: queue.SimpleQueue[bytes], ending: threading.Lock
+) -> None:
+    """The pipe closes when the parent ends, however it ends."""
+    for line in pipe:
         orders.put(line)
     # Held for good, so that a program killed here is not recorded as having crashed.
     ending.acquire()
@@ -56,9 +58,12 @@ def _listen(orders: queue.SimpleQueue[str], ending: threading.Lock) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
-    orders: queue.SimpleQueue[str] = queue.SimpleQueue()
+    # On Windows, loading a library can block while a thread reads from standard input.
+    pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     ending = threading.Lock()
-    threading.Thread(target=_listen, args=(orders, ending), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, orders, ending), daemon=True).start()
     while True:
         order = Order.model_validate_json(orders.get())
         with (order.attempt / LOG_NAME).open("ab") as log:
