@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -98,6 +99,17 @@ class Case:
     def front_um(self) -> float:
         """Where the pre-plasma is cut. The slab runs from 0 to `thickness_um`."""
         return -self.preplasma_um * math.log(self.n0_nc / PREPLASMA_CUT_NC)
+
+
+KINETIC_CASES = {
+    "xi = 0.3": Case(20.0, 40.0, 20.0, 3.33, 0.1),
+    "xi = 1": Case(20.0, 40.0, 20.0, 1.0, 0.1),
+    "xi = 3.3": Case(20.0, 40.0, 20.0, 0.3, 0.1),
+}
+"""One pulse on three foils, by transparency parameter."""
+
+WARPX_2D_TABLE = Path(__file__).with_name("warpx_2d.parquet")
+"""Coarse 2D runs of `KINETIC_CASES`, made by `benchmarks.pic_2d`."""
 
 
 @dataclass(frozen=True, eq=False)

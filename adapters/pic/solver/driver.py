@@ -13,6 +13,7 @@ from adapters.pic.solver.loading import load_target, pulse, split_hot_electrons
 from adapters.pic.solver.resolution import choose_resolution
 from adapters.pic.solver.state import (
     Electrostatics,
+    Floats,
     Light,
     Mesh,
     Scaled,
@@ -45,7 +46,7 @@ class Simulation:
         self.lit = True
         self._escaped = 0.0
         self._coarsened_at = -math.inf
-        self._scratch = aligned_zeros(0).reshape(5, 0)
+        self._workspace = aligned_zeros(0).reshape(5, 0)
 
         left, right = scaled.light_box
         self.light = Light.dark(left, whole_vectors((right - left) / self.dt))
@@ -101,8 +102,6 @@ class Simulation:
         )
         if not np.isfinite(ends).all():
             raise FloatingPointError(f"{self.case} went unstable. Run it with more refinement.")
-        if self._scratch.shape[1] < len(self.electrons.z):
-            self._scratch = aligned_zeros(10 * len(self.electrons.z)).reshape(5, -1)
         self._escaped += kernels.advance(
             self.electrons,
             self.protons,
@@ -112,11 +111,16 @@ class Simulation:
             self.light,
             _span((ends - self.light.start) / self.dt, len(self.light.potential)),
             self._incoming(steps if self.lit else 0),
-            self._scratch,
+            self._scratch(),
             self.dt,
             proton_steps,
             _SUBCYCLES,
         )
+
+    def _scratch(self) -> Floats:
+        if self._workspace.shape[1] < len(self.electrons.z):
+            self._workspace = aligned_zeros(10 * len(self.electrons.z)).reshape(5, -1)
+        return self._workspace
 
     def _incoming(self, steps: int) -> NDArray[np.float64]:
         """What the left boundary adds at each step, on top of letting reflected light out."""
@@ -148,6 +152,15 @@ class Simulation:
         self.mesh = Mesh.reaching(low, high, cell, _MESH_GROWTH, beyond_light_cone)
         self.grid = Electrostatics.on(self.mesh)
         self.edges = self.mesh.edges()
+
+    def longitudinal_field(self) -> Floats:
+        """The field of the particles as they now stand, at `edges`."""
+        grid, span = Electrostatics.on(self.mesh), (WIDTH, self.mesh.cells - WIDTH)
+        kernels.deposit_charge(self.protons, self.mesh, grid, self._scratch()[0])
+        kernels.collect_protons(grid, span)
+        kernels.deposit_charge(self.electrons, self.mesh, grid, self._scratch()[0])
+        kernels.solve_gauss(grid, span)
+        return grid.field
 
     def transmission(self) -> float:
         """The share of the pulse that has passed the slab's rear surface."""

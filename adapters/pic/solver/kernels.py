@@ -89,17 +89,18 @@ def clear(array: Floats, start: int, stop: int) -> None:
 
 
 @kernel
-def locate(z: Floats, mesh: Mesh, x: Floats) -> None:
-    """Write the particles' mesh coordinates to `x`."""
-    for i in range(0, len(z), WIDTH):
-        store(x, i, mesh_coordinate(load(z, i), mesh))
-
-
-@kernel
 def deposit_all(shares: Floats, x: Floats, amount: Floats) -> None:
     """Deposit every particle."""
     for i in range(0, len(amount), WIDTH):
         deposit(shares, load(x, i), load(amount, i))
+
+
+@kernel
+def deposit_charge(particles: Particles, mesh: Mesh, grid: Electrostatics, x: Floats) -> None:
+    """Deposit a species on the mesh, and leave its coordinates in `x`."""
+    for i in range(0, len(particles.z), WIDTH):
+        store(x, i, mesh_coordinate(load(particles.z, i), mesh))
+    deposit_all(grid.shares, x, particles.weight)
 
 
 @kernel
@@ -219,13 +220,11 @@ def advance(
     exit_node = len(light.potential) - WIDTH
     escaped = 0.0
     for proton_step in range(proton_steps):
-        locate(protons.z, mesh, proton_x)
-        deposit_all(grid.shares, proton_x, protons.weight)
+        deposit_charge(protons, mesh, grid, proton_x)
         collect_protons(grid, span)
         clear(grid.field_sum, span[0], span[1])
         for step in range(proton_step * subcycles, (proton_step + 1) * subcycles):
-            locate(electrons.z, mesh, x)
-            deposit_all(grid.shares, x, electrons.weight)
+            deposit_charge(electrons, mesh, grid, x)
             solve_gauss(grid, span)
             if len(incoming) == 0:
                 push_ballistic(electrons, x, grid.field, -dt, dt)
