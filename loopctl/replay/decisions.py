@@ -1,5 +1,6 @@
 """Why did it fire that shot? Each decision of a record, made again without refitting."""
 
+import logging
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ from loopctl.record.entries import Entry, Result
 from loopctl.record.reader import Record
 from surrogate.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 TOLERANCE = 1e-6
 """Of a knob's range for the same setting, and of the 95% interval for a tie between two."""
 
@@ -26,7 +29,7 @@ class Explanation:
     shot_id: int
     decision: dict[str, Any]  # the intent, as recorded
     result: Result | None
-    repeated: bool | None = None  # None for a learning campaign
+    repeated: bool | None = None  # None if it was not made again, as in a learning campaign
     results_known: int = 0
     results_planned: int = 0  # those that the plan in use had been fitted to
     pending: int = 0
@@ -117,10 +120,7 @@ class _Repeater:
         elif entry.kind == "move":
             optimiser.move_to(body["position"])
         elif entry.kind == "plan":
-            plan = optimiser.rebuild(self._record.blob(body["recipe"]))
-            optimiser.adopt(plan)
-            self._planned = plan.contents.covered
-            self._found.plans += 1
+            self._adopt(optimiser, self._record.blob(body["recipe"]))
         elif entry.kind == "event" and "extends" in body:
             optimiser.swap_ensemble(self._record.folder / "models" / body["model_hash"])
 
@@ -135,6 +135,23 @@ class _Repeater:
         if self._optimiser:
             known = observations_before(self._record, start.seq, file, start.body["spectra"])
             self._optimiser.observe_many(known)
+            if not len(self._optimiser.history):
+                self._optimiser.best()  # as in the run, the first plan comes before any context
+
+    def _adopt(self, optimiser: Optimiser, recipe: bytes) -> None:
+        try:
+            plan = optimiser.rebuild(recipe)
+        except (ValueError, KeyError) as error:
+            logger.warning(
+                "%s holds a plan that this release cannot rebuild (%r), so the decisions of that "
+                "run are shown as recorded. The release that ran it can repeat them.",
+                *(self._record.folder, error),
+            )
+            self._optimiser = None
+            return
+        optimiser.adopt(plan)
+        self._planned = plan.contents.covered
+        self._found.plans += 1
 
     def _decide(self, optimiser: Optimiser, shot_id: int, recorded: dict[str, Any]) -> None:
         found, explanation = self._found, self._found.explanation

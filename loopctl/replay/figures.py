@@ -134,7 +134,8 @@ def searches(trials: dict[str, Trial]) -> go.Figure:
         total = trial.regret.cumsum(axis=1)
         style = {"line": {"color": colour}, "name": name, "legendgroup": name, "mode": "lines"}
         figure.add_scatter(x=shots, y=found, line_shape="hv", **style, **left)
-        figure.add_trace(band(shots, *np.quantile(total, [0.1, 0.9], axis=0), colour), **right)
+        low, high = np.quantile(total, [0.1, 0.9], axis=0)
+        figure.add_trace(band(shots, low, high, colour), **right)
         figure.add_scatter(x=shots, y=total.mean(axis=0), showlegend=False, **style, **right)
     figure.update_yaxes(tickformat=".0%", range=[-0.03, 1.03], **left)
     return figure.update_xaxes(title="shots")

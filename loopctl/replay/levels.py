@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-_DIGITS = 9  # of a knob's range; finer differences are rounding dust
+_DIGITS, _DUST = 6, 1e-11  # of a knob's range: 99.99999999999964 was meant to be 100
 _CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
 _WIDEST_LEVEL = 0.05  # of the range
 _SURELY_JITTER = 0.002  # of the range
@@ -21,26 +21,39 @@ def levels(values: Floats) -> Floats:
     span = float(np.ptp(values))
     if span <= 1e-12 * np.abs(values).max():
         return np.full(len(values), float(f"{values[0]:.12g}"))
-    values = np.round(values, _DIGITS - int(np.floor(np.log10(span)))) + 0.0
+    rounded = np.round(values, _DIGITS - int(np.floor(np.log10(span)))) + 0.0
+    values = np.where(np.abs(rounded - values) < _DUST * span, rounded, values)
     distinct, position = np.unique(values, return_inverse=True)
     gaps = np.diff(distinct)
     widest = np.sort(gaps)[::-1][: len(values) // 2]
     for count in np.flatnonzero(widest[:-1] > _CLEAR_GAP * widest[1:])[:20]:
         level = np.append(0, np.cumsum(gaps >= widest[count]))[position]
-        if _is_jitter(values, level, span):
-            return (np.bincount(level, values) / np.bincount(level))[level]
+        if _is_jitter(values, level, span, widest[count]):
+            return np.asarray(np.bincount(level, values) / np.bincount(level))[level]
     return values
 
 
-def _is_jitter(values: Floats, level: Indices, span: float) -> bool:
+def _is_jitter(values: Floats, level: Indices, span: float, gap: float) -> bool:
     order = np.argsort(level, kind="stable")
     values, same = values[order], np.diff(level[order]) == 0
     starts = np.append(0, np.flatnonzero(~same) + 1)
     width = float((np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)).max())
+    if _spans_decades(values[: starts[1]]):
+        return False
     steps = np.diff(values)[same]
     # Jitter crosses a good part of its width at every shot, and in both directions.
     scatters = np.median(np.abs(steps)) > width / 30 and 0.2 < np.mean(steps > 0) < 0.8
-    return width <= _SURELY_JITTER * span or (width <= _WIDEST_LEVEL * span and bool(scatters))
+    if scatters:
+        return width <= min(_WIDEST_LEVEL * span, gap)
+    return width <= min(_SURELY_JITTER * span, gap / 20)
+
+
+def _spans_decades(lowest: Floats) -> bool:
+    """Foils of 0.05, 0.2 and 1 um crowd at the foot of a range up to 100 um, yet they differ."""
+    least, most = lowest.min(), lowest.max()
+    recur = len(np.unique(lowest)) <= len(lowest) / 2
+    lopsided = len(lowest) >= 8 and np.median(lowest) < 0.1 * most
+    return bool((least >= 0 and lopsided) or (least > 0 and recur and most > 1.5 * least))
 
 
 def distinct_rows(rows: Floats) -> tuple[Floats, Indices]:

@@ -106,8 +106,10 @@ def observations_from(path: str | Path, problem: Problem) -> list[Observation]:
 def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
     """Pick the problem's columns. Rows that cannot be used are counted in a notice."""
     source, rows = table.attrs["source"], len(table)
-    numbers = _shot_numbers(table)
-    table = _in_order(table, numbers)
+    modelled = {word(name).casefold() for name in (*problem.setting_names, *problem.outcomes)}
+    bookkeeping = table[[h for h in table.columns if word(h).casefold() not in modelled]]
+    numbers = _shot_numbers(bookkeeping)
+    table = table.loc[_order_of_firing(bookkeeping, numbers)]
     settings = find_columns(table, [*problem.knobs, *problem.context])
     status = _status(table)
     unfired = status.str.fullmatch(_UNFIRED)
@@ -171,7 +173,7 @@ def _shot_numbers(table: pd.DataFrame) -> pd.Series | None:
     return None
 
 
-def _in_order(table: pd.DataFrame, numbers: pd.Series | None) -> pd.DataFrame:
+def _order_of_firing(table: pd.DataFrame, numbers: pd.Series | None) -> pd.Index:
     """A sheet that was sorted by something else goes back into the order of firing."""
     if numbers is not None:
         key, name = numbers.to_numpy(), numbers.name
@@ -184,15 +186,15 @@ def _in_order(table: pd.DataFrame, numbers: pd.Series | None) -> pd.DataFrame:
             key, name = elapsed_seconds(table, cells), cells.name
         except InputError as error:
             logger.warning("%s The rows are taken in the order of the file.", error)
-            return table
+            return table.index
         key = pd.Series(key).ffill().bfill().to_numpy()
     else:
-        return table
+        return table.index
     if not (np.diff(key) < 0).any():
-        return table
+        return table.index
     logger.info("%s: the rows are taken in the order of %r.", table.attrs["source"], name)
     step = -1 if (np.diff(key) <= 0).all() else 1  # newest first, also among equal times
-    return table.iloc[::step].iloc[np.argsort(key[::step], kind="stable")]
+    return table.index[::step][np.argsort(key[::step], kind="stable")]
 
 
 def _outcomes(table: pd.DataFrame, problem: Problem) -> dict[str, Floats]:

@@ -10,8 +10,9 @@ import pandas as pd
 
 from loopctl.campaign.file import Adapter, CampaignFile
 from loopctl.problem import Problem
+from loopctl.problem.problem import MAX_KNOBS
 from loopctl.replay.levels import levels
-from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers
+from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers, worded_settings
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
 from surrogate.scale import input_scale, output_scale
@@ -142,6 +143,15 @@ def _infer_knobs(
     position = table.columns.get_loc
     before_goal = [name for h, name in names.items() if position(h) < position(taken[0])]
     knobs = choose_knobs(varying, before_goal, inputs)
+    if len(knobs) > MAX_KNOBS:
+        raise InputError(
+            f"{table.attrs['source']}: {len(knobs)} columns look like knobs, and the limit is "
+            f"{MAX_KNOBS}. Choose with --knobs, from: {', '.join(knobs)}."
+        )
+    for header in worded_settings(table):
+        logger.warning(
+            "%r holds words, so it is not modelled. If it is a knob, number them.", header
+        )
     others = ", ".join(name for name in varying if name not in knobs)
     logger.info(
         "Taken as knobs: %s.%s Use --knobs to choose otherwise.",

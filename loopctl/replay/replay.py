@@ -16,7 +16,7 @@ from surrogate.errors import InputError
 logger = logging.getLogger(__name__)
 
 
-def replay(
+def replay_log(
     log: str | Path,
     maximize: str | None = None,
     *,

@@ -39,7 +39,7 @@ def _block_text(block: wording.Block) -> str:
     return textwrap.fill(block, 100, break_on_hyphens=False)
 
 
-def write_report(findings: Findings, folder: str | Path) -> Path:
+def write_replay_report(findings: Findings, folder: str | Path) -> Path:
     """Write `report.html`, `replay.json` and `replay_shots.csv`. Returns the page's path."""
     folder = Path(folder)
     write_table(findings.shot_table(), folder / "replay_shots.csv")

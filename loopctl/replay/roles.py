@@ -47,6 +47,18 @@ def numeric_headers(table: pd.DataFrame) -> list[str]:
     return [header for header in table.columns if is_numeric(table[header])]
 
 
+def worded_settings(table: pd.DataFrame) -> list[str]:
+    """Columns that give every shot one of a few words, such as a target's material."""
+    numeric = numeric_headers(table)
+    return [
+        header
+        for header, cells in table.items()
+        if pd.api.types.is_string_dtype(cells) and header not in numeric
+        if not (_BOOKKEEPING.fullmatch(word(header)) or TIME.fullmatch(word(header)))
+        if cells.notna().all() and 1 < cells.nunique() <= len(cells) / 4
+    ]
+
+
 def candidate_headers(table: pd.DataFrame) -> list[str]:
     """The numeric columns that may be knobs, by their names."""
     headers = numeric_headers(table)

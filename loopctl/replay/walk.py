@@ -17,8 +17,8 @@ from surrogate.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-ONE_BY_ONE = 1000  # shots; a longer log goes on in blocks, each a quarter of what came before
-_PREDICTED_PER_BLOCK = 200
+ONE_BY_ONE = 2000  # shots; past them, stretches of single shots alternate with ever longer blocks
+_STRETCH = 100
 _LATEST = 50_000  # shots, from which the next settings are chosen
 _NEXT_SHOTS = 5
 
@@ -72,7 +72,6 @@ def walk_through(log: ShotLog, seed: int = 0) -> Walk:
     optimiser.restrict(log.named(point) for point in log.grouping[0][np.sort(choices)])
     gate = _judge(optimiser, log, choices)
     predictions = _predict_in_order(optimiser, log)
-    optimiser.replan()
     free = Optimiser(log.problem, seed)
     free.observe_many(log.observations(slice(-_LATEST, None)))
     free.replan()
@@ -111,32 +110,31 @@ def _judge(optimiser: Optimiser, log: ShotLog, settings: Indices) -> Verdicts | 
     return Verdicts(settings, seen.spread, seen.threshold, seen.admitted)
 
 
-def _blocks(count: int) -> Iterator[slice]:
-    start = 0
+def _stretches(count: int) -> Iterator[tuple[range, slice]]:
+    """Shots to predict one by one, and then a block to take in unpredicted."""
+    start, length = 0, ONE_BY_ONE
     while start < count:
-        end = min(count, start + (1 if start < ONE_BY_ONE else start // 4))
-        yield slice(start, end)
-        start = end
+        middle = min(count, start + length)
+        end = min(count, middle + middle // 4)
+        yield range(start, middle), slice(middle, end)
+        start, length = end, _STRETCH
 
 
 def _predict_in_order(optimiser: Optimiser, log: ShotLog) -> dict[str, Predictions]:
     responses = optimiser.scene.setup.responses
-    rows: dict[str, list[Floats]] = {name: [np.empty((0, 4))] for name in responses}
-    for block in _blocks(len(log)):
-        optimiser.replan_if_due()
-        shots = np.arange(block.start, block.stop)[:_PREDICTED_PER_BLOCK]
-        seen = optimiser.predict(_known_before(log, shots))
-        for name, forecast in seen.outcomes.items():
-            rows[name].append(
-                np.column_stack([shots, forecast.mean, forecast.shot_sd, seen.admitted])
-            )
-        if block.stop - block.start == 1:
-            optimiser.observe(next(log.observations(block)))
-        else:
-            optimiser.observe_many(log.observations(block))
+    rows: dict[str, list[tuple[float, ...]]] = {name: [] for name in responses}
+    for stretch, block in _stretches(len(log)):
+        for shot in stretch:
+            optimiser.replan_if_due()
+            seen = optimiser.predict(_known_before(log, np.array([shot])))
+            for name, forecast in seen.outcomes.items():
+                rows[name].append((shot, forecast.mean[0], forecast.shot_sd[0], seen.admitted[0]))
+            optimiser.observe(next(log.observations(slice(shot, shot + 1))))
+        optimiser.observe_many(log.observations(block))
+        optimiser.replan()
     predictions = {}
     for name, response in responses.items():
-        shots, mean, sd, admitted = np.concatenate(rows[name]).T
+        shots, mean, sd, admitted = np.reshape(rows[name], (-1, 4)).T
         predictions[name] = Predictions(response, shots.astype(np.intp), mean, sd, admitted > 0)
     return predictions
 

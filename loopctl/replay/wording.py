@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from loopctl.replay.scores import scores
 from loopctl.replay.walk import ONE_BY_ONE
 from surrogate.figures.page import format_value
 
-Block = str | pd.DataFrame
+Block: TypeAlias = str | pd.DataFrame
 
 _PARTS = {"all": "all live shots", "first": "first at a setting", "repeats": "repeats"}
 _REASONS = {
@@ -203,7 +203,7 @@ def decisions(found: Decisions | None) -> list[Block]:
             f"{found.plans:,} plans, with no refit, to {TOLERANCE:g} of each knob's range."
         )
     else:
-        text = "A learning campaign's decisions are shown as recorded, and not made again."
+        text = "The decisions are shown as recorded. They were not made again."
     if found.ties:
         text += f" {found.ties:,} of those chose another setting with the same prediction."
     if found.different:

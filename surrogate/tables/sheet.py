@@ -106,7 +106,7 @@ def _data_rows(
     """The rows that are data, each as wide as the header. The others join `left_out`."""
     width = len(header)
     for line, cells in rows:
-        if len(cells) == width and cells[-1] and cells[0].lstrip("-")[:1].isdigit():
+        if len(cells) == width and cells[0].lstrip("-")[:1].isdigit() and any(cells[1:]):
             yield line, cells
             continue
         filled = _filled(cells)

@@ -33,8 +33,8 @@ def replay(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what a log shows, what other searches would have found, and why a shot was fired."""
-    from loopctl.replay.replay import replay as replay_log
-    from loopctl.replay.report import as_text, write_report
+    from loopctl.replay.replay import replay_log
+    from loopctl.replay.report import as_text, write_replay_report
 
     folder = out or (log / "replay" if log.is_dir() else Path(f"{log.stem}-replay"))
     if folder.exists() and not folder.is_dir():
@@ -54,6 +54,6 @@ def replay(
         shots=shots,
         seed=seed,
     )
-    page = write_report(findings, folder)
+    page = write_replay_report(findings, folder)
     text = f"{as_text(findings)}\n\nReport: {page}"
     emit(findings.summary() | {"report": str(page)}, as_json, text)

@@ -10,7 +10,7 @@ import pytest
 from gest_api.vocs import VOCS
 
 from loopctl import Generator, read_table
-from loopctl.replay.replay import replay
+from loopctl.replay.replay import replay_log
 
 xopt = pytest.importorskip("xopt")
 
@@ -54,7 +54,7 @@ def test_a_dump_of_todays_xopt_is_read(host, tmp_path):
     table = read_table(tmp_path / "dump.yaml")
     np.testing.assert_allclose(table[["x", "f"]], run.data[["x", "f"]].astype(float), atol=1e-9)
     assert table.status.tolist() == ["ok"] * 11 + ["failed"]
-    assert replay(tmp_path / "dump.yaml", seeds=0).best["x"] == pytest.approx(3 / 11)
+    assert replay_log(tmp_path / "dump.yaml", seeds=0).best["x"] == pytest.approx(3 / 11)
 
 
 EXPLORATION = """

@@ -10,7 +10,7 @@ import pytest
 from loopctl import InputError, train
 from loopctl.optimiser import planner
 from loopctl.replay.decisions import repeat_decisions
-from loopctl.replay.replay import replay
+from loopctl.replay.replay import replay_log
 from tests.loopctl.replay.logs import run_campaign
 from tests.surrogate import toy
 
@@ -60,5 +60,5 @@ def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaig
 
 def test_an_export_replays_with_the_campaigns_knobs(campaign, tmp_path):
     rows = campaign.export(tmp_path / "shots.csv")
-    found = replay(tmp_path / "shots.csv", "e_max_mev", seeds=0).summary()
+    found = replay_log(tmp_path / "shots.csv", "e_max_mev", seeds=0).summary()
     assert (found["shots"], found["knobs"]) == (rows, ["focus_um", "thickness_um"])

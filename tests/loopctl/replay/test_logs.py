@@ -41,8 +41,9 @@ def test_jittering_readbacks_are_grouped_in_any_unit_and_order(seed, jitter, uni
         np.repeat([0.0, 100, 101, 102, 300], 5),
         np.append(np.linspace(100, 104, 20), [-200, 300]),
         np.random.default_rng(0).random(200),
+        np.random.default_rng(0).choice([0.01, 0.05, 0.2, 0.5, 1, 1.5, 4, 10, 25, 100, 1000], 99),
     ],
-    ids=["fine scan in bursts", "fine sweep", "random search"],
+    ids=["fine scan in bursts", "fine sweep", "random search", "foils over five decades"],
 )
 def test_settings_that_really_differ_stay_apart(values):
     np.testing.assert_allclose(levels(values), values, atol=1e-6)

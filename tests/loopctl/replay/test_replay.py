@@ -9,8 +9,8 @@ from scipy import stats
 
 from loopctl import InputError, train, write_table
 from loopctl.replay import walk
-from loopctl.replay.replay import replay
-from loopctl.replay.report import write_report
+from loopctl.replay.replay import replay_log
+from loopctl.replay.report import write_replay_report
 from loopctl.replay.scores import _running_mean_density
 from tests.loopctl.replay.logs import SCATTER, scan, true_yield
 
@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def findings(folder):
-    return replay(folder / "log.csv", "n_protons", prior=folder / "prior", seeds=2, shots=12)
+    return replay_log(folder / "log.csv", "n_protons", prior=folder / "prior", seeds=2, shots=12)
 
 
 def test_the_best_setting_is_the_true_one_and_not_the_lucky_shot(findings):
@@ -64,7 +64,7 @@ def test_a_prediction_owes_nothing_to_its_own_shot_or_later_ones(folder, finding
     log = pd.read_csv(folder / "log.csv", float_precision="round_trip")
     log.loc[30:, "n_protons"] *= 2
     write_table(log, tmp_path / "log.csv")
-    other = replay(tmp_path / "log.csv", "n_protons", prior=folder / "prior", seeds=0)
+    other = replay_log(tmp_path / "log.csv", "n_protons", prior=folder / "prior", seeds=0)
     before, after = (each.shot_table().n_protons_predicted for each in (findings, other))
     np.testing.assert_array_equal(before.loc[:30], after.loc[:30])
     assert (before.loc[31:] != after.loc[31:]).all()
@@ -110,27 +110,31 @@ def test_a_campaign_file_gives_goals_on_spectra_that_lie_in_files(tmp_path):
         '[knobs]\nz = { min = 0, max = 6 }\n[[goals]]\nmaximize = "n"\n'
         '[outcomes]\nn = { spectrum = "count", window_mev = [5, 7], log = false }\n'
     )
-    assert replay(tmp_path / "log.tsv", campaign=tmp_path / "window.toml", seeds=0).best == {"z": 4}
+    assert replay_log(tmp_path / "log.tsv", campaign=tmp_path / "window.toml", seeds=0).best == {
+        "z": 4
+    }
 
 
 def test_a_long_log_goes_on_in_blocks_and_still_finds_the_best(tmp_path, monkeypatch):
     monkeypatch.setattr(walk, "ONE_BY_ONE", 8)
-    write_table(scan(burst=150).sample(frac=1, random_state=0), tmp_path / "log.parquet")
-    long = replay(tmp_path / "log.parquet", "n_protons", seeds=0)
-    assert long.best == BEST and long.summary()["shots"] == 3150
+    write_table(scan(burst=40).sample(frac=1, random_state=0), tmp_path / "log.parquet")
+    long = replay_log(tmp_path / "log.parquet", "n_protons", seeds=0)
+    assert long.best == BEST and long.summary()["shots"] == 840
     assert long.summary()["prediction"]["n_protons"]["all"]["coverage_95"] > 0.9
 
 
 def test_a_prior_that_does_not_fit_the_log_is_refused(folder, tmp_path):
     write_table(scan().drop(columns="gdd_fs2"), tmp_path / "log.csv")
     with pytest.raises(InputError, match="no column for the prior's gdd_fs2"):
-        replay(tmp_path / "log.csv", "n_protons", prior=folder / "prior")
+        replay_log(tmp_path / "log.csv", "n_protons", prior=folder / "prior")
 
 
 def test_names_in_a_log_stay_text_on_the_page(tmp_path):
     name = "<img src=x onerror=alert>"
     write_table(scan(burst=1).rename(columns={"z_um": name}), tmp_path / "log.csv")
-    page = write_report(replay(tmp_path / "log.csv", "n_protons", seeds=0), tmp_path).read_text()
+    page = write_replay_report(
+        replay_log(tmp_path / "log.csv", "n_protons", seeds=0), tmp_path
+    ).read_text()
     assert "&lt;img src=x" in page and name not in page
 
 
@@ -146,7 +150,7 @@ def test_the_bella_experiment_replays_with_a_prior_from_its_simulations(cli, fie
 
 @pytest.mark.parametrize(("file", "rows"), [("xopt-dump.yaml", 43), ("ax-snapshot.json", 26)])
 def test_another_optimisers_history_names_its_own_goal(field_data, file, rows):
-    found = replay(field_data / "histories" / file, seeds=0)
+    found = replay_log(field_data / "histories" / file, seeds=0)
     values = found.log.values(found.log.problem.goals[0].text)
     at_best = np.isclose(found.log.setpoints, list(found.best.values())).all(axis=1)
     assert found.log.rows == rows and values[at_best].min() >= np.quantile(values, 0.75)
