@@ -12,6 +12,7 @@ import zmq
 
 from adapters.link import wire
 from adapters.link.conversation import Conversation, LinkError
+from adapters.link.salvage import salvage_reply
 from adapters.link.security import Keys, checked_address, dial
 from adapters.protocol import (
     Declaration,
@@ -19,6 +20,7 @@ from adapters.protocol import (
     Limit,
     ProtocolError,
     Report,
+    ToLoop,
     decode_for_loop,
     encode,
 )
@@ -180,12 +182,8 @@ class Link:
         now_s = time.monotonic()
         if ready.pop(self._socket, False):
             for frames in wire.waiting_messages(self._socket):
-                try:
-                    message = decode_for_loop(frames)
-                except ProtocolError as error:
-                    self.complaints.add(error)
-                    continue
-                if self._conversation.hear(message, time.monotonic()):
+                message = self._decode(frames)
+                if message and self._conversation.hear(message, time.monotonic()):
                     self._unanswered_since_s = math.inf
         elif now_s > max(self._unanswered_since_s, self._dialled_s) + REDIAL_S:
             # ZeroMQ does not reconnect after an oversized message, and is slow to see a dead host.
@@ -193,6 +191,13 @@ class Link:
             self._socket = dial(self._context, self.address, self._keys)
             self._dialled_s = now_s
         return bool(ready)
+
+    def _decode(self, frames: list[bytes]) -> ToLoop | None:
+        try:
+            return decode_for_loop(frames)
+        except ProtocolError as error:
+            self.complaints.add(error)
+            return salvage_reply(frames)
 
     def close(self) -> None:
         """Give the adapter up. It withdraws what has not begun, and keeps unstored reports."""

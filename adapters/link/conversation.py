@@ -63,7 +63,7 @@ class Conversation:
         self._known: dict[str | None, None] = {}  # ids of recent unasked shots and updates
         self._unacknowledged: deque[int | None] = deque()  # each report's number in this session
         self._commands = Sender(_size_bytes, MAX_REQUEST_BYTES)
-        self._received = self._told_stored = 0
+        self._received = self._told_stored = self._asked_up_to = 0
         self._offset_s = self._offset_at_s = 0.0
         self._clock_s = self._spoke_s = self._asked_s = -math.inf
         self._open_when_asked: set[int] = set()
@@ -158,10 +158,11 @@ class Conversation:
 
     def _ask(self, shot_ids: Iterable[int], now_s: float) -> None:
         self._asked_s, self._open_when_asked = now_s, set(self.open)
-        if self._commands.idle:
+        if self._commands.received >= self._asked_up_to:  # or questions would pile up
             for shot_id in sorted(shot_ids):
                 withdraw = shot_id in self._withdrawing
                 self._commands.add(Query(do="withdraw" if withdraw else "ask", shot_id=shot_id))
+                self._asked_up_to = self._commands.added
 
     def hear(self, message: ToLoop, now_s: float) -> bool:
         """Take in a message, and say whether it belongs to the present session."""
@@ -202,7 +203,7 @@ class Conversation:
         self._clock_s, self._offset_s = welcome.clock_s, welcome.clock_s - now_s
         self._offset_at_s = now_s
         self._commands = Sender(_size_bytes, MAX_REQUEST_BYTES)
-        self._received = self._told_stored = 0
+        self._received = self._told_stored = self._asked_up_to = 0
         self._spoke_s = -math.inf
         self._draining = not new.repeatable  # an open shot may have halted the adapter
         self._ask(self.open, now_s)

@@ -27,8 +27,8 @@ class Sender(Generic[Item]):
         return self._in_flight < len(self._items)
 
     @property
-    def idle(self) -> bool:
-        return not self._items
+    def added(self) -> int:
+        return self.received + len(self._items)
 
     def add(self, item: Item) -> None:
         self._items.append(item)

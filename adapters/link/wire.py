@@ -51,4 +51,4 @@ class Complaints:
         self.last = str(error)
         if time.monotonic() > self._logged_s + 10:
             self._logged_s = time.monotonic()
-            logger.warning("Ignored a malformed message (%d so far): %r", self.count, self.last)
+            logger.warning("A malformed message (%d so far): %r", self.count, self.last)

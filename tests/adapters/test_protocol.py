@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adapters.link.salvage import salvage_reply
 from adapters.protocol import (
     Declaration,
     ProtocolError,
@@ -66,11 +67,12 @@ def test_a_malformed_reply_is_a_protocol_error(frames):
 
 
 @given(st.dictionaries(st.sampled_from(list(Report.model_fields)), JSON, max_size=2))
-def test_any_json_is_either_a_report_or_a_protocol_error(fields):
+def test_any_json_is_either_a_report_or_stands_as_a_lost_one(fields):
     try:
         (report,) = decode_for_loop(frames_of({"shot_id": 1, **fields})).reports
     except ProtocolError:
-        return
+        (report,) = salvage_reply(frames_of({"shot_id": 1, **fields})).reports
+        assert report.status == "lost" and "malformed" in report.message
     assert all(isinstance(value, float) for value in report.outcomes.values())
 
 

@@ -69,10 +69,15 @@ def test_results_that_come_late_or_twice_are_matched_by_id_and_counted_once(lab)
     assert len(lab.fired) == len(lab.searches[0].seen) == 20
 
 
-def test_a_result_that_never_comes_is_marked_lost_and_the_campaign_goes_on(lab):
+@pytest.mark.parametrize(
+    "mishap",
+    ["if shot_id == 3: return", 'if shot_id == 3: report["status"] = "fine"'],
+    ids=["never sent", "malformed"],
+)
+def test_a_result_that_never_comes_is_marked_lost_and_the_campaign_goes_on(lab, mishap):
     source = (ROOT / "examples/minimal_adapter.py").read_text()
     keep = "        campaign.unstored.append(report)\n"
-    forgetful = source.replace(keep, f"        if shot_id != 3:\n    {keep}")
+    forgetful = source.replace(keep, f"        {mishap}\n{keep}")
     forgetful = forgetful.replace('"max_move": 50', '"max_move": 200').replace("focus_um", "x")
     (script := lab.folder / "forgetful.py").write_text(forgetful.replace("e_max_mev", "y"))
     with program(script, 0) as (_, lab.address):
