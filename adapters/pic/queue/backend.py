@@ -43,8 +43,11 @@ class Backend(BaseModel, ABC):
         """Do one run in `folder`, or raise `RunError`."""
 
     def identity(self) -> dict[str, Any]:
-        """Everything besides inputs and seed that a result depends on."""
-        return self.model_dump(mode="json", exclude=self._NOT_IDENTITY)
+        """Everything besides inputs and seed that a result depends on.
+
+        Defaults are left out, so that a new option does not disown the stored runs.
+        """
+        return self.model_dump(mode="json", exclude=self._NOT_IDENTITY, exclude_defaults=True)
 
     def time_limit_s(self, inputs: Mapping[str, float]) -> float | None:
         return self.timeout_s

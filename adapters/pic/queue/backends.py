@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from adapters.pic.case import INPUTS, LIMITS, Case, Run
 from adapters.pic.queue.backend import Backend, ProgramBackend
@@ -13,6 +13,7 @@ from adapters.pic.queue.template import Template
 from surrogate.errors import InputError
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 
+SNAPSHOTS_NAME = "snapshots.h5"
 OUTCOMES = ("e_max_mev", "flux_per_m2", "transmission")
 
 
@@ -26,6 +27,9 @@ class _StandardProblem(Backend):
     @property
     def outcome_names(self) -> list[str]:
         return list(OUTCOMES)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | self.model_dump(include={"kind", "wavelength_um"})
 
     def case(self, inputs: Mapping[str, float]) -> Case:
         return Case.from_row({"wavelength_um": self.wavelength_um, **inputs})
@@ -45,11 +49,19 @@ class BuiltIn(_StandardProblem):
     """loopctl's own 1D solver. It is imported late, because numba takes a while to load."""
 
     kind: Literal["builtin"] = "builtin"
+    refinement: PositiveFloat = 1.0
+    snapshots: NonNegativeInt = 0  # of density, fields and phase space
 
     def run(self, inputs: Mapping[str, float], seed: int, folder: Path) -> Output:
         from adapters.pic.solver import simulate
 
-        return _output(simulate(self.case(inputs), seed))
+        if not self.snapshots:
+            return _output(simulate(self.case(inputs), seed, self.refinement))
+        from adapters.pic.solver.snapshots import record
+
+        run, frames = record(self.case(inputs), seed, self.refinement, self.snapshots)
+        frames.save(folder / SNAPSHOTS_NAME)
+        return _output(run)
 
     def identity(self) -> dict[str, Any]:
         from adapters.pic.solver import SOLVER_VERSION
@@ -63,7 +75,7 @@ class BuiltIn(_StandardProblem):
         if self.timeout_s:
             return self.timeout_s
         try:
-            return 600.0 + 100.0 * estimate_cost_s(self.case(inputs))
+            return 600.0 + 100.0 * estimate_cost_s(self.case(inputs), self.refinement)
         except InputError:
             return None  # the worker refuses this case, and records why
 
@@ -73,6 +85,8 @@ class WarpX(_StandardProblem, ProgramBackend):
 
     kind: Literal["warpx"] = "warpx"
     dimensions: Literal[1, 2] = 1
+    cell_nm: PositiveFloat | None = None
+    spot_um: PositiveFloat = 4.0
     launcher: tuple[str, ...] = ()
 
     @property
@@ -84,8 +98,17 @@ class WarpX(_StandardProblem, ProgramBackend):
     ) -> tuple[Sequence[str], str]:
         from adapters.pic import warpx
 
-        warpx.write_deck(self.case(inputs), folder, self.dimensions, seed)
+        case = self.case(inputs)
+        warpx.write_deck(
+            case, folder, self.dimensions, seed, cell_nm=self.cell_nm, spot_um=self.spot_um
+        )
         return [*self.launcher, *warpx.command(self.dimensions)], ""
+
+    def inputs_of(self, folder: Path) -> dict[str, float]:
+        from adapters.pic import warpx
+
+        setup = warpx.read_setup(folder)
+        return {"seed": setup.seed, **{name: getattr(setup.case, name) for name in INPUTS}}
 
     def read(self, inputs: Mapping[str, float], seed: int, folder: Path) -> Output:
         from adapters.pic import warpx

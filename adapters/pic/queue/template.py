@@ -68,6 +68,7 @@ class Template(ProgramBackend):
     post: Command | None = None
     openpmd: str | None = None
     species: str | None = None
+    axis: Literal["x", "y", "z"] | None = None
     table: str | None = None
     outcomes: tuple[str, ...] = ()
 
@@ -147,7 +148,7 @@ class Template(ProgramBackend):
     def _read_protons(self, path: Path) -> Output:
         from adapters.pic.openpmd import read_protons
 
-        energy_mev, weight = read_protons(path, self.species)
+        energy_mev, weight = read_protons(path, self.species, self.axis)
         if not (np.isfinite(energy_mev).all() and np.isfinite(weight).all()):
             raise RunError("nan", f"The protons in {path} hold NaN or infinity.")
         axis, spectrum = spectra.smooth_spectrum(energy_mev, weight)
