@@ -114,6 +114,12 @@ def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
     status = _status(table)
     unfired = status.str.fullmatch(_UNFIRED)
     unplaced = ~np.isfinite(settings).all(axis="columns") & ~unfired
+    if unplaced.sum() > (~unfired).sum() / 2:
+        raise InputError(
+            f"{source}: {settings.isna().sum().idxmax()!r} or another knob is blank in "
+            f"{unplaced.sum()} of {rows} rows, first at {place(table, unplaced.idxmax())}. "
+            "If it is written only where it changes, fill it down. Otherwise leave it out."
+        )
     _report(table, unfired, f"have the status {' or '.join(status[unfired].unique())}")
     _report(table, unplaced, "lack the value of a knob or of the context")
     usable = ~(unfired | unplaced)

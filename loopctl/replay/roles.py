@@ -92,7 +92,11 @@ def choose_knobs(
         is_scan = _SCAN_SETTINGS <= len(distinct_rows(rows)[0]) <= len(rows) / 2
 
     def is_knob(name: str) -> bool:
-        if name in certain or name in stepped:
+        if name in certain:
+            return True
+        if len(known[name]) < len(named[name]) / 2 and name not in before_goal:
+            return False  # a reading that was taken now and then
+        if name in stepped:
             return True
         if is_scan:  # then a value that changes at every shot is a reading, unless it is swept
             values = known[name]

@@ -73,6 +73,13 @@ def test_a_slip_in_a_knob_column_is_named(as_log):
         as_log(log)
 
 
+def test_a_knob_written_only_where_it_changes_is_not_guessed(as_log):
+    log = scan()
+    log["z_um"] = log.z_um.where(log.index % 4 == 0)
+    with pytest.raises(InputError, match=r"'z_um'.*63 of 84 rows.*fill it down"):
+        as_log(log)
+
+
 def test_rows_that_cannot_be_used_are_counted_aloud(as_log, caplog):
     log = scan().assign(status="ok")
     log.loc[3, "z_um"], log.loc[4, "n_protons"] = np.nan, np.nan
