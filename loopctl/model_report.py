@@ -15,6 +15,10 @@ from surrogate.studies.ceiling import noise_ceiling
 from surrogate.studies.scans import Scan, check_names
 
 DATASETS = Path(__file__).parents[1] / "datasets"
+_BASELINE_NOTE = (
+    "All learn from the same rows. The direct MLP takes the same features, and is the best of four "
+    "on the calibration rows; trimmed, it is set to zero once it nears the floor."
+)
 _CEILING_NOTE = (
     "The ceiling comes from settings that were run with several seeds: no model can predict the "
     "scatter between them."
@@ -80,13 +84,15 @@ def evaluate_model(
         Section("Test figures", [report.figure_table(columns), *notes]),
         *report.accuracy_sections(first),
     ]
+    physics = report.physics_sections(ensemble)
     if studies:
-        sections.append(
-            Section("Ablations and baselines", [report.figure_table(result["baselines"])])
-        )
-    write_page(
-        Path(page), "How well the model predicts", [*sections, *report.physics_sections(ensemble)]
-    )
+        compared = report.figure_table(result["baselines"])
+        sections.append(Section("Ablations and baselines", [_BASELINE_NOTE, compared]))
+    if studies and physics:
+        from loopctl.kinetics import kinetic_sections
+
+        physics += kinetic_sections(ensemble)
+    write_page(Path(page), "How well the model predicts", sections + physics)
     return result
 
 
