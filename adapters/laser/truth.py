@@ -79,7 +79,7 @@ def live_pic(inputs: Inputs) -> Beam:
 class SplineFit:
     """A smoothing spline through PIC runs, in the logarithms of inputs and outcomes."""
 
-    SMOOTHING = 1.0
+    SMOOTHING = 0.1  # the least error in cross-validation on the stored runs
     _FLUX_FLOOR_PER_M2 = 1e17
 
     def __init__(self, inputs: Inputs, beams: Beam, smoothing: float = SMOOTHING) -> None:
