@@ -6,16 +6,15 @@ from itertools import combinations
 import numpy as np
 import plotly.graph_objects as go
 
-from surrogate.arrays import Floats
 from surrogate.ensemble import Ensemble
 from surrogate.features import CUTOFF
 from surrogate.figures.style import (
     BLUE,
-    COLOUR_SCALE,
     GREY,
+    REJECTED_COLOUR,
     VERMILION,
     band,
-    log_ticks,
+    colour_axis,
     new_figure,
     new_panels,
     plain,
@@ -23,25 +22,10 @@ from surrogate.figures.style import (
 )
 from surrogate.studies.scans import Scan, axis, scan
 
-REJECTED_COLOUR = "#D5D8DC"
 STANDARD = {"tau_fs": 40.0, "n0_nc": 20.0, "preplasma_um": 0.1}
 SLICE_A0 = 20.0
 _POINTS = 56
 _AREAL_LABEL = "Areal density n0 D (nc um)"
-
-
-def _colour_axis(values: Floats, title: str, log: bool) -> dict[str, object]:
-    """A colour bar for values that are drawn as their log10 if `log`, labelled in their units."""
-    bar: dict[str, object] = {
-        "title": {"text": plain(title), "side": "right"},
-        "len": 300,
-        "lenmode": "pixels",
-        "thickness": 16,
-    }
-    if log and np.isfinite(values).any():
-        ticks, labels = log_ticks(10.0 ** values.astype(float))
-        bar |= {"tickvals": np.log10(ticks), "ticktext": labels}
-    return {"colorscale": COLOUR_SCALE, "colorbar": bar}
 
 
 def heat_maps(
@@ -65,7 +49,7 @@ def heat_maps(
             update(title_text=plain(name), showgrid=False, **panel)
             if ensemble.scales[name].log:
                 use_log_axis(update, along, range=np.log10(along[[0, -1]]), **panel)
-    colours = _colour_axis(np.concatenate([z.ravel() for z in drawn]), output, log)
+    colours = colour_axis(np.concatenate([z.ravel() for z in drawn]), output, log)
     return figure.update_layout(coloraxis=colours, plot_bgcolor=REJECTED_COLOUR)
 
 
@@ -153,4 +137,4 @@ def spectrum_slice(ensemble: Ensemble) -> go.Figure:
     figure.add_scatter(x=[SLICE_A0] * 2, y=energy[[0, -1]], mode="lines", line=line, name="xi = 1")
     use_log_axis(figure.update_xaxes, areal, range=np.log10(areal[[0, -1]]))
     figure.update_yaxes(range=[0, energy[-1]])
-    return figure.update_layout(coloraxis=_colour_axis(z, "dN/dE (per MeV per m2)", True))
+    return figure.update_layout(coloraxis=colour_axis(z, "dN/dE (per MeV per m2)", True))

@@ -14,6 +14,8 @@ from plotly.offline import get_plotlyjs
 from surrogate.figures.style import BLUE, FONT, INK
 from surrogate.files import atomic_path
 
+# By default plotly offers a button that uploads a figure's data to its cloud.
+PLOT_CONFIG = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 STYLE_SHEET = f"""
 body {{ font: 15px/1.5 {FONT}; color: {INK}; background: white; max-width: 1100px;
        margin: 2rem auto; padding: 0 1rem; }}
@@ -60,8 +62,7 @@ def _text(value: object) -> str:
 def render_block(block: Any) -> str:
     """One block as HTML. All text is escaped."""
     if isinstance(block, go.Figure):
-        config = {"displaylogo": False, "responsive": True}
-        return str(block.to_html(full_html=False, include_plotlyjs=False, config=config))
+        return str(block.to_html(full_html=False, include_plotlyjs=False, config=PLOT_CONFIG))
     if isinstance(block, pd.DataFrame):
         head = "".join(f"<th>{_text(name)}</th>" for name in block.columns)
         rows = "".join(

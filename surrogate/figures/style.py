@@ -10,9 +10,12 @@ from numpy.typing import ArrayLike
 from plotly.colors import hex_to_rgb
 from plotly.subplots import make_subplots
 
+from surrogate.arrays import Floats
+
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, GREY, INK = "#CC79A7", "#56B4E9", "#9AA0A6", "#1F2328"
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
+REJECTED_COLOUR = "#D5D8DC"
 COLOUR_SCALE = "Viridis"
 FONT = "system-ui, -apple-system, 'Segoe UI', 'DejaVu Sans', sans-serif"
 
@@ -109,3 +112,17 @@ def use_log_axis(update_axes: Callable[..., Any], values: ArrayLike, **options: 
     """Make an axis logarithmic, with ticks that suit its `values`. Pass `figure.update_xaxes`."""
     ticks, labels = log_ticks(values)
     update_axes(type="log", tickvals=ticks, ticktext=labels, **options)
+
+
+def colour_axis(values: Floats, title: str, log: bool) -> dict[str, object]:
+    """A colour bar for values that are drawn as their log10 if `log`, labelled in their units."""
+    bar: dict[str, object] = {
+        "title": {"text": plain(title), "side": "right"},
+        "len": 300,
+        "lenmode": "pixels",
+        "thickness": 16,
+    }
+    if log and np.isfinite(values).any():
+        ticks, labels = log_ticks(10.0 ** values.astype(float))
+        bar |= {"tickvals": np.log10(ticks), "ticktext": labels}
+    return {"colorscale": COLOUR_SCALE, "colorbar": bar}

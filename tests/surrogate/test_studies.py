@@ -7,7 +7,7 @@ from scipy import stats
 from surrogate import metrics
 from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation
-from surrogate.figures.page import Section, render_page
+from surrogate.figures.page import Section, render_block, render_page
 from surrogate.studies.baselines import compare_baselines
 from surrogate.studies.ceiling import noise_ceiling
 from surrogate.studies.importance import permutation_importance
@@ -73,6 +73,10 @@ def test_baselines_are_trained_and_scored_on_the_same_rows(toy_model, toy_table)
     for rival in ("no cutoff branch", "direct MLP", "direct MLP, tail trimmed"):
         score = compared[rival]["spectrum"]["median_r2_log"]
         assert 0.8 < score < compared["the model"]["spectrum"]["median_r2_log"]
+
+
+def test_a_figure_offers_no_upload():
+    assert '"showSendToCloud": false' in render_block(go.Figure())
 
 
 def test_text_stays_text_in_a_page():
