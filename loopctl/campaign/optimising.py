@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loopctl.campaign.file import CampaignFile
+from loopctl.campaign.recorded import with_model
 from loopctl.campaign.search import Search, describe
 from loopctl.optimiser import BackgroundPlanner, Optimiser, Plan, PlanFailure
-from loopctl.problem import Observation, Problem
+from loopctl.problem import Observation
 from loopctl.record.entries import Result
 from loopctl.record.writer import RecordWriter
 from surrogate.storage import SHIPPED_MODEL, load_model, save_model
@@ -101,14 +102,6 @@ class Optimising(Search):
                 self._told.add(wording)
                 logger.info("%s", notice)
                 self._record.add_event("notice", notice)
-
-
-def with_model(problem: Problem, folder: Path, model_hash: str | None) -> Problem:
-    """The problem, with the campaign's own copy of a model as its prior."""
-    if problem.prior is None or model_hash is None:
-        return problem
-    model = str((folder / "models" / model_hash).resolve())
-    return problem.model_copy(update={"prior": problem.prior.model_copy(update={"model": model})})
 
 
 def _keep_model(file: CampaignFile, record: RecordWriter) -> str | None:

@@ -10,10 +10,10 @@ from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.exceptions.core import UserInputError
 
+from loopctl.campaign.recorded import recorded_file
 from loopctl.ecosystem.ax_node import AxNode, ProblemSource, as_problem
 from loopctl.optimiser import Optimiser
 from loopctl.problem import Knob, Problem
-from loopctl.replay.decisions import recorded_file
 from loopctl.replay.log import read_log_table, shot_log
 from loopctl.replay.question import amended
 from loopctl.replay.settings import Pooled, Settings

@@ -9,7 +9,7 @@ from typing import Any
 
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import observation, observations_before
-from loopctl.campaign.optimising import with_model
+from loopctl.campaign.recorded import file_at
 from loopctl.optimiser import Optimiser
 from loopctl.problem import Decision, Recommendation
 from loopctl.record.entries import Entry, Result
@@ -48,21 +48,6 @@ class Decisions:
     rejected: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
     best: Recommendation | None = None  # at the record's end
-
-
-def recorded_file(folder: Path) -> CampaignFile:
-    """The campaign as last run, with the folder's own copy of its model."""
-    with Record(folder) as record:
-        start = record.last("start")
-    if start is None:
-        raise InputError(f"{folder} holds no shots yet. Run the campaign first.")
-    return _file_at(start, folder)
-
-
-def _file_at(start: Entry, folder: Path) -> CampaignFile:
-    file = CampaignFile.parse(start.body["settings"], str(folder))
-    prior = with_model(file, folder, start.body["model_hash"]).prior
-    return file.model_copy(update={"prior": prior})
 
 
 def repeat_decisions(folder: Path, explain: int | None = None) -> Decisions | None:
@@ -129,7 +114,7 @@ class _Repeater:
         return self._found
 
     def _start(self, start: Entry) -> None:
-        self._file = file = _file_at(start, self._record.folder)
+        self._file = file = file_at(start, self._record.folder)
         self._pending.clear()
         self._optimiser = None if file.learn else Optimiser(file, file.seed)
         if self._optimiser:

@@ -3,14 +3,13 @@
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from scipy import stats
 
 from loopctl.replay.findings import Findings
 from loopctl.replay.searches import Trial
+from loopctl.shot_figures import against_forecasts, dots
 from surrogate.figures.style import (
     BLUE,
     GREY,
-    INK,
     ORANGE,
     PALETTE,
     VERMILION,
@@ -27,55 +26,19 @@ def _thinned(count: int) -> slice:
     return slice(None, None, -(-max(count, 1) // _MAX_POINTS))
 
 
-def _dots(x: object, y: object, name: str, colour: str, **marker: object) -> go.Scatter:
-    style = {"color": colour, "size": 5} | marker
-    return go.Scatter(x=x, y=y, mode="markers", name=name, marker=style)
-
-
 def predictions_in_order(findings: Findings, name: str) -> go.Figure:
     """Each shot against what was predicted for it."""
     log, predictions = findings.log, findings.walk.predictions[name]
     numbers, values = log.numbers[predictions.shots], log.outcomes[name][predictions.shots]
-    middle, low, high = predictions.in_units()
-    dead = findings.walk.dead[predictions.shots]
-    figure = new_figure("shot", name, 420)
-    figure.add_trace(band(numbers, low, high, BLUE, "95% interval"))
-    figure.add_scatter(x=numbers, y=middle, name="predicted", line={"color": BLUE, "width": 1.5})
-    figure.add_trace(_dots(numbers[~dead], values[~dead], "measured", INK, size=4))
+    forecasts, dead = np.array(predictions.in_units()), findings.walk.dead[predictions.shots]
+    is_log = predictions.response.log
+    figure = against_forecasts(name, numbers, values, forecasts, is_log, dead, "dead")
     if not predictions.admitted.all():
         out = ~predictions.admitted
         figure.add_trace(
-            _dots(numbers[out], values[out], "gate objected", ORANGE, symbol="circle-open", size=8)
+            dots(numbers[out], values[out], "gate objected", ORANGE, symbol="circle-open", size=8)
         )
-    shown = predictions.response.forward(values[~dead])
-    if np.isfinite(shown).any():
-        # The first, wide intervals and the dead shots would squeeze all else into a line.
-        lowest, highest = shown[np.isfinite(shown)].min(), shown[np.isfinite(shown)].max()
-        ends = np.array([lowest, highest]) + (highest - lowest or 1) * np.array([-0.25, 0.15])
-        foot = predictions.response.inverse(ends[:1] + 0.03 * np.ptp(ends))
-        edge = np.maximum(values[dead], foot)
-        figure.add_trace(
-            _dots(numbers[dead], edge, "dead", VERMILION, symbol="triangle-down", size=8)
-        )
-        figure.update_yaxes(range=ends / np.log(10) if predictions.response.log else ends)
-    return figure.update_yaxes(type="log" if predictions.response.log else "linear")
-
-
-def calibration(graded: pd.DataFrame) -> go.Figure:
-    """How often intervals of each width held the shot, and the errors in the order fired."""
-    figure, (left, right) = new_panels(["Calibration", "Error, in predicted deviations"], 2)
-    stated = np.linspace(0, 0.99, 100)
-    sizes = np.sort(graded["sigmas"].abs())
-    held = np.searchsorted(sizes, stats.norm.ppf(0.5 + stated / 2)) / len(sizes)
-    ideal = {"color": GREY, "dash": "dash"}
-    figure.add_scatter(x=[0, 1], y=[0, 1], mode="lines", line=ideal, name="ideal", **left)
-    figure.add_scatter(x=stated, y=held, line={"color": BLUE}, name="live shots", **left)
-    figure.update_xaxes(title="stated interval", tickformat=".0%", **left)
-    figure.update_yaxes(title="shots inside", tickformat=".0%", **left)
-    for part, name, colour in ((False, "repeat", GREY), (True, "first at its setting", ORANGE)):
-        shots = graded[graded["first"] == part]
-        figure.add_trace(_dots(shots.index + 1, shots["sigmas"], name, colour, size=4), **right)
-    return figure.update_xaxes(title="shots so far", **right)
+    return figure
 
 
 def goal_by_knob(findings: Findings) -> go.Figure:
@@ -85,11 +48,11 @@ def goal_by_knob(findings: Findings) -> go.Figure:
     shown = _thinned(len(settings) * len(problem.knobs) // 2)
     error = settings.goal.standard_error[shown]
     for index, ((name, knob), panel) in enumerate(zip(problem.knobs.items(), panels, strict=True)):
-        dots = _dots(
+        means = dots(
             settings.points[shown, index], settings.goal.mean[shown], "mean at a setting", BLUE
         )
-        dots.update(error_y={"array": error, "thickness": 1, "width": 0}, showlegend=not index)
-        figure.add_trace(dots, **panel)
+        means.update(error_y={"array": error, "thickness": 1, "width": 0}, showlegend=not index)
+        figure.add_trace(means, **panel)
         ends = [np.nanmin(settings.goal.mean), np.nanmax(settings.goal.mean)]
         figure.add_scatter(
             x=[findings.best[name]] * 2,
@@ -117,7 +80,7 @@ def drift(findings: Findings) -> go.Figure | None:
     trend = pd.Series(deviation[shots]).rolling(max(9, len(shots) // 25), center=True).mean()
     shown, numbers = _thinned(len(shots)), log.numbers[shots]
     figure = new_figure("shot", f"{text} less its setting's mean", 320)
-    figure.add_trace(_dots(numbers[shown], deviation[shots][shown], "shot", GREY, size=4))
+    figure.add_trace(dots(numbers[shown], deviation[shots][shown], "shot", GREY, size=4))
     return figure.add_scatter(
         x=numbers[shown], y=trend[shown], name="running mean", line_color=BLUE
     )

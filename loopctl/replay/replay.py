@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from loopctl.campaign.recorded import recorded_file
 from loopctl.problem import Problem
-from loopctl.replay.decisions import recorded_file, repeat_decisions
+from loopctl.replay.decisions import repeat_decisions
 from loopctl.replay.findings import Findings
 from loopctl.replay.log import read_log_table, shot_log
 from loopctl.replay.question import amended, problem_of_log, problem_tables, read_problem

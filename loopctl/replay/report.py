@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from loopctl.replay import figures, wording
 from loopctl.replay.findings import Findings
+from loopctl.shot_figures import calibration
 from surrogate.figures.page import Section, format_value, write_page
 from surrogate.files import atomic_path
 from surrogate.tables import write_table
@@ -67,7 +68,7 @@ def _happened(findings: Findings) -> list[Any]:
     for name, graded in findings.graded.items():
         blocks += wording.accuracy(findings, name)
         if len(graded):
-            blocks += [figures.predictions_in_order(findings, name), figures.calibration(graded)]
+            blocks += [figures.predictions_in_order(findings, name), calibration(graded)]
     drift = figures.drift(findings)
     return blocks + wording.machine(findings) + ([] if drift is None else [drift])
 
