@@ -19,6 +19,8 @@ _HOT_PARTICLES = 8000
 # Behind a target more massive than this, the noise of heavy sheets would rival the weak sheath.
 _MASSIVE_NC_UM = 450.0
 
+_LONGEST_S = 2 * 3600.0
+
 
 @dataclass(frozen=True)
 class Resolution:
@@ -35,29 +37,53 @@ class Resolution:
         return min(_PLASMA_PHASE / math.sqrt(peak_density), _DARK_STEP) / self.refinement
 
 
+def check_refinement(refinement: float) -> None:
+    """Refuse a refinement that is unstable, or needlessly dear."""
+    if not 0.5 <= refinement <= 16:
+        raise InputError(f"refinement is {refinement}, but must be from 0.5 to 16. 1 is standard.")
+
+
 def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
     """Resolve the laser cycle, the slab's plasma frequency, and the skin that reflects the light.
 
     `refinement` divides cells and steps, and multiplies particles.
     """
-    if not 0.5 <= refinement <= 16:
-        raise InputError(f"refinement is {refinement}, but must be from 0.5 to 16. 1 is standard.")
+    check_refinement(refinement)
     scaled = Scaled.of(case)
     # Light pressure sweeps up the pre-plasma until the space charge left behind balances it.
     reflecting = min(case.n0_nc, 1 + 2 * case.a0 / max(scaled.preplasma, 1e-9))
     skin = math.sqrt(math.sqrt(quiver_gamma(case.a0)) / reflecting)
     cell = min(_LASER_PHASE, _PLASMA_PHASE / math.sqrt(case.n0_nc), _SKIN_PHASE * skin)
-    return Resolution(
+    resolution = Resolution(
         cell=cell / refinement,
         particles=round(_PARTICLES * refinement),
         hot_particles=round(_HOT_PARTICLES * refinement),
         least_per_cell=min(max(4.0, 4 * case.n0_nc * case.thickness_um / _MASSIVE_NC_UM), 12.0),
         refinement=refinement,
     )
+    if (cost_s := _cost_s(scaled, resolution)) > _LONGEST_S:
+        raise InputError(
+            f"This case would take about {cost_s / 3600:.1f} h of CPU time, past the limit of "
+            f"{_LONGEST_S / 3600:g} h. Lower tau_fs, n0_nc, thickness_um or the refinement."
+        )
+    return resolution
 
 
 def estimate_cost_s(case: Case, refinement: float = 1.0) -> float:
-    """CPU seconds of a run on one AVX-512 core."""
-    scaled, resolution = Scaled.of(case), choose_resolution(case, refinement)
-    particles = resolution.particles + resolution.hot_particles - 4 * scaled.front / resolution.cell
-    return 1.3e-9 * particles * (scaled.end - scaled.start) / resolution.cell
+    """CPU seconds of a run on one AVX-512 core, usually to within 30%."""
+    return _cost_s(Scaled.of(case), choose_resolution(case, refinement))
+
+
+def _cost_s(scaled: Scaled, resolution: Resolution) -> float:
+    """Steps times the work in each. The coefficients are fitted to timed runs."""
+    cell = resolution.cell
+    areal = scaled.density * (scaled.thickness + scaled.preplasma)
+    loaded = max(resolution.particles, -scaled.front / cell * resolution.least_per_cell)
+    particles = loaded + 1.7 * resolution.hot_particles / (1 + 3.4 * scaled.a0 / math.sqrt(areal))
+    left, right = scaled.light_box
+    lit_ns = (2 * scaled.fwhm - scaled.start) / cell * (particles + 2.2 * (right - left) / cell)
+    # The stronger the pulse and the lighter the target, the sooner its density allows long steps.
+    expansion = scaled.a0 * scaled.fwhm / (scaled.a0 * scaled.fwhm + 5.4 * areal)
+    dark_step = cell + expansion * (_DARK_STEP / resolution.refinement - cell)
+    dark_ns = (scaled.end - 2 * scaled.fwhm) / dark_step * 1.6 * particles
+    return 1e-9 * (lit_ns + dark_ns)
