@@ -1,0 +1,1 @@
+"""The control-room page and the report: one set of figures, from a bounded digest of a record."""
