@@ -97,11 +97,12 @@ class Rig:
             orphan.kill()
 
     def kill_planner(self) -> bool:
-        for child in self._children("loop"):
-            with suppress(psutil.NoSuchProcess):
-                if "spawn_main" in " ".join(child.cmdline()):
-                    child.kill()
-                    return True
+        """False if there is none: a killed one is replaced only when the next plan is due."""
+        for child in filter(_is_alive, self._children("loop")):
+            if "loopctl.optimiser.worker" in child.cmdline():
+                child.kill()
+                self._count_orphans([child])
+                return True
         return False
 
     def close(self) -> None:
@@ -116,13 +117,13 @@ class Rig:
         self._fired += fresh.count(b"\n")
         return self._fired
 
-    def wait(self, condition: Callable[[], bool], what: str) -> None:
+    def wait(self, condition: Callable[[], bool], what: str, pause_s: float = 0.01) -> None:
         deadline_s = time.monotonic() + PATIENCE_S
         while not condition():
             ended = [role for role, program in self._programs.items() if program.poll() is not None]
             if ended or time.monotonic() > deadline_s:
                 raise RuntimeError(f"No {what} (ended: {ended}). The logs are in {self.folder}.")
-            time.sleep(0.005)
+            time.sleep(pause_s)
 
     def wait_for_shot(self, number: int) -> None:
         self.wait(lambda: self.fired() >= number, f"shot {number}")
@@ -141,7 +142,7 @@ def soak(folder: Path, shots: int, faults: int, seed: int) -> dict[str, Any]:
     schedule = [kinds[number % len(kinds)] for number in range(faults)]
     chance.shuffle(schedule)
     moments = sorted(chance.randrange(1, shots) for _ in schedule)
-    rig, started_s = Rig(folder), time.monotonic()
+    rig, started_s, planner_kills_due = Rig(folder), time.monotonic(), 0
     try:
         rig.start_adapter()
         with FaultProxy(rig.address, seed) as proxy:
@@ -149,16 +150,19 @@ def soak(folder: Path, shots: int, faults: int, seed: int) -> dict[str, Any]:
             rig.start_loop()
             for moment, fault in zip(moments, schedule, strict=True):
                 rig.wait_for_shot(max(moment, rig.fired() + 1))
-                if fault == "kill planner":
-                    rig.wait(rig.kill_planner, "planner")
-                elif fault == "kill loop":
+                planner_kills_due += fault == "kill planner"
+                if planner_kills_due:
+                    planner_kills_due -= rig.kill_planner()
+                if fault == "kill loop":
                     rig.kill("loop")
                     rig.start_loop()
                 elif fault == "kill adapter":
                     rig.kill("adapter")
                     rig.start_adapter()
-                else:
+                elif fault in FAULTS:
                     proxy.spoil(fault, chance.randint(2, 10))
+            for _ in range(planner_kills_due):
+                rig.wait(rig.kill_planner, "planner", pause_s=0.2)
             rig.wait(lambda: proxy.calm, "end of the faults")
             rig.wait_for_shot(max(shots, rig.fired() + 100))
             rig.stop_loop()
