@@ -1,7 +1,7 @@
 """The solver against the stored WarpX runs, against finer runs of itself, and on large cases."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ def refined(cases: Sequence[Case], seeds_by_refinement: dict[float, int]) -> dic
     }
 
 
-PARTS = {
+PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "warpx": against_warpx,
     "convergence": lambda: refined(KILOHERTZ_CASES, {1.0: 3, 2.0: 3, 4.0: 1}),
     "large": lambda: refined(LARGE_CASES, {1.0: 1}),

@@ -26,12 +26,6 @@ def _line(x: Any, y: Any, name: str, colour: str, legend: bool, **line: Any) -> 
     return go.Scatter(x=x, y=y, name=name, legendgroup=name, showlegend=legend, line=look)
 
 
-def _plasma_range_um(snapshots: Snapshots, frame: int) -> list[float]:
-    low, high = snapshots.proton_z_um[frame].min(), snapshots.proton_z_um[frame].max()
-    margin = max(0.08 * (high - low), 2 * snapshots.case.wavelength_um)
-    return [float(low - margin), float(high + margin)]
-
-
 def _add_densities(
     figure: go.Figure, panel: dict[str, int], snapshots: Snapshots, frame: int
 ) -> None:
@@ -92,7 +86,6 @@ def state_figure(states: Mapping[str, tuple[Snapshots, int]]) -> go.Figure:
     for row, (add, title) in enumerate(rows):
         for panel, state in zip(panels[row * count :], states.values(), strict=False):
             add(figure, panel, *state)
-            figure.update_xaxes(range=_plasma_range_um(*state), **panel)
         figure.update_yaxes(title=title, row=row + 1, col=1)
     figure.update_xaxes(title="z (um)", row=len(rows))
     bar = {"title": "log<sub>10</sub> protons<br>per m2 per bin", "len": 0.33, "y": 0.15}
@@ -102,10 +95,16 @@ def state_figure(states: Mapping[str, tuple[Snapshots, int]]) -> go.Figure:
 def history_figure(snapshots: Snapshots) -> go.Figure:
     """The electron density against place and time."""
     figure = style.new_figure("z (um)", "time after the pulse peak (fs)", 420)
-    density = np.log10(snapshots.electron_density_nc.clip(min=_THINNEST_NC))
-    bar = {"title": "log<sub>10</sub> n<sub>e</sub> / nc"}
-    figure.add_heatmap(x=snapshots.z_um[0], y=snapshots.time_fs, z=density, colorbar=bar)
-    return figure.update_xaxes(range=_plasma_range_um(snapshots, -1))
+    z_um = snapshots.z_um[-1]
+    frames = zip(snapshots.z_um, snapshots.electron_density_nc, strict=True)
+    density = np.array([np.interp(z_um, *frame, left=0, right=0) for frame in frames])
+    return figure.add_heatmap(
+        x=z_um,
+        y=snapshots.time_fs,
+        z=np.log10(density.clip(min=_THINNEST_NC)),
+        colorscale=style.COLOUR_SCALE,
+        colorbar={"title": "log<sub>10</sub> n<sub>e</sub> / nc"},
+    )
 
 
 def write_snapshot_page(

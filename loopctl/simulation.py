@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -34,7 +34,7 @@ from surrogate.tables import (
 
 logger = logging.getLogger(__name__)
 
-Cases = pd.DataFrame | str | PathLike[str]
+Cases: TypeAlias = pd.DataFrame | str | PathLike[str]
 Progress = Callable[[float, float], None]
 
 _SNAPSHOTS = 24

@@ -121,7 +121,9 @@ def _load(_: Any, array: Any, start: Any) -> Any:
     """`array[start : start + WIDTH]`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *values[:2], _VECTOR), align=4)
+        return builder.load(
+            _pointer(context, builder, array, values[0], values[1], _VECTOR), align=4
+        )
 
     return _LANES(array, types.intp), emit
 
@@ -130,7 +132,9 @@ def _store(_: Any, array: Any, start: Any, x: Any) -> Any:
     """`array[start : start + WIDTH] = x`."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        builder.store(values[2], _pointer(context, builder, array, *values[:2], _VECTOR), align=4)
+        builder.store(
+            values[2], _pointer(context, builder, array, values[0], values[1], _VECTOR), align=4
+        )
 
     return types.void(array, types.intp, _LANES), emit
 

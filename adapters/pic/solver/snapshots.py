@@ -18,7 +18,7 @@ from surrogate.files import atomic_path
 Array = NDArray[np.floating]
 
 _FORMAT = 1
-_POINTS = 1500
+_POINTS = 1000
 _MOST_SNAPSHOTS = 1000
 
 
@@ -26,7 +26,7 @@ _MOST_SNAPSHOTS = 1000
 class Snapshots:
     """Each array has a row for each time. z = 0 is the slab's front, as at the start.
 
-    Densities and fields are (times, points) at `z_um`, which is finest around the slab.
+    Densities and fields are (times, points) at `z_um`, which follows the expanding plasma.
     `laser_a` is the signed peak of the vector potential near each point; it is zero once the
     light has left the plasma. Proton arrays are (times, particles).
     """
@@ -75,28 +75,26 @@ def record(
     simulation = Simulation(case, seed, refinement)
     scaled = simulation.scaled
     first = -1.5 * scaled.fwhm
-    edges = _edges(simulation)
     frames = []
     for due in first + (scaled.end - first) * np.linspace(0, 1, count) ** 2:
         before = simulation.time
         while simulation.time < due and not simulation.finished:
             simulation.advance()
         if simulation.time > before:
-            frames.append(_frame(simulation, edges))
+            frames.append(_frame(simulation))
     arrays = (np.array(each, dtype=np.float32) for each in zip(*frames, strict=True))
     return simulation.finish(), Snapshots(case, *arrays)
 
 
 def _edges(simulation: Simulation) -> Array:
-    """Bins that are even within a slab's thickness of its middle, and widen beyond."""
-    scaled = simulation.scaled
-    middle, scale = -0.5 * scaled.thickness, max(scaled.thickness, 6.0)
-    ends = np.arcsinh((np.array([scaled.light_box[0], scaled.end]) - middle) / scale)
-    return np.asarray(middle + scale * np.sinh(np.linspace(ends[0], ends[1], _POINTS + 1)))
+    """Even bins over the protons, and two wavelengths or a tenth more on either side."""
+    low, high = float(simulation.protons.z.min()), float(simulation.protons.z.max())
+    margin = max(4 * np.pi, 0.1 * (high - low))
+    return np.linspace(low - margin, high + margin, _POINTS + 1)
 
 
-def _frame(simulation: Simulation, edges: Array) -> list[Array | float]:
-    scaled, protons = simulation.scaled, simulation.protons
+def _frame(simulation: Simulation) -> list[Array | float]:
+    scaled, protons, edges = simulation.scaled, simulation.protons, _edges(simulation)
     centres = 0.5 * (edges[1:] + edges[:-1])
 
     def density(particles: Particles) -> Array:
@@ -121,7 +119,7 @@ def _frame(simulation: Simulation, edges: Array) -> list[Array | float]:
 
 
 def _laser_peaks(simulation: Simulation, edges: Array) -> Array:
-    """Each bin's extreme value, because a bin far from the slab can be wider than a cycle."""
+    """Each bin's extreme value, because a bin can be wider than a cycle."""
     potential = simulation.light.potential * simulation.lit
     starts = np.searchsorted(simulation.light_nodes(), edges[:-1]).clip(max=len(potential) - 1)
     high, low = np.maximum.reduceat(potential, starts), np.minimum.reduceat(potential, starts)
