@@ -105,10 +105,22 @@ class Campaign:
         """Write the shots in the format that the suffix names, and return how many there are."""
         from surrogate.tables import check_writable, write_table
 
-        check_writable(Path(path))
+        check_writable(path)
         table = self.shots()
         write_table(table, Path(path))
         return len(table)
+
+    def report(self, path: Path | str | None = None) -> Path:
+        """Write the figures as one HTML file, by default `report.html` in the folder."""
+        from loopctl.monitor.report import write_report
+
+        return write_report(self.folder, path)
+
+    def watch(self, port: int = 8765) -> None:
+        """Serve the live page on loopback, until Ctrl-C."""
+        from loopctl.monitor.server import watch
+
+        watch(self.folder, port)
 
 
 def _template(seed: int = 0) -> str:

@@ -31,7 +31,7 @@ def demo(
     campaign = Campaign.demo(out, seed)
     with live_status(redraw=True) as watcher:
         status = campaign.run(shots, {"adapter.laser.rate_hz": rate}, watcher=watcher)
-    _show(status, as_json)
+    _show(status | {"report": str(campaign.report())}, as_json)
 
 
 @app.command(rich_help_panel=PANEL)
