@@ -132,7 +132,7 @@ class Generator(StandardGenerator):
     def ingest(self, results: list[dict[str, Any]]) -> None:
         """Learn from results. If any of them is faulty, none is taken."""
         read = [(self._id_of(result), self._observation(result), result) for result in results]
-        observations = []
+        observations: list[Observation] = []
         for shot_id, parts, result in read:
             status = getattr(result.get("_status"), "value", result.get("_status"))
             if result.get("_ignored") in (True, 1):

@@ -20,7 +20,7 @@ from loopctl.optimiser.space import Floats, squared_distances
 _STARTS = 4
 _APART = 0.15  # distance between starts
 _STEP = 2e-3
-_ITERATIONS = 12
+_ITERATIONS = 8
 _RETREAT = np.array([1, 0.85, 0.7, 0.5, 0.25, 0])  # shares of the way from a start to its peak
 
 
@@ -50,7 +50,13 @@ class GoalAcquisition(AcquisitionFunction):
         value = (utility - utility[0]) / self._unit
         if standing.feasibility is not None:
             value -= 10 * np.minimum(np.log(standing.feasibility / (LIKELY + 0.05)), 0) ** 2
-        gains = [goals.gain(outlook, standing, i, aim.tradeoff) for i, aim in enumerate(aims)]
+        gains = []
+        for reference, aim in enumerate(aims):
+            utility = goals.utility(standing.goals, aim.tradeoff)
+            doubt = goals.doubt(outlook, standing, reference, aim.tradeoff)
+            gains.append(
+                goals.gain(utility - utility[reference], doubt, standing, outlook.boldness)
+            )
         heights = np.array([value, *np.log(np.array(gains) / self._unit + 1e-200)])[:, len(aims) :]
         return heights[np.rint(rows[:, -1]).astype(int), np.arange(len(rows)), None]
 

@@ -153,7 +153,7 @@ class Adviser:
             leader, hopeful = aim.leader, aim.viable
             if aim.standing.feasibility is not None:
                 hopeful = hopeful & (aim.standing.feasibility > 0.2) | aim.feasible
-            hope = aim.utility - aim.utility[leader] + 1.3 * aim.uncertainty(leader)
+            hope = aim.utility - aim.utility[leader] + Z_95 * aim.uncertainty(leader)
             if hope[hopeful].max() > self._tolerance() + 1e-12:
                 return False
         return True

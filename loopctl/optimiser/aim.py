@@ -1,5 +1,7 @@
 """Where a search stands among a plan's candidates."""
 
+from functools import cached_property
+
 import numpy as np
 
 from loopctl.optimiser.candidates import Candidates
@@ -30,8 +32,23 @@ class Aim:
     def leader(self) -> int:
         return best_among(self.utility, self.feasible)
 
+    @cached_property
+    def doubt(self) -> Floats:
+        return self._goals.doubt(self._outlook, self.standing, self.reference, self.tradeoff)
+
+    @cached_property
+    def lead(self) -> Floats:
+        lead: Floats = self.utility - self.utility[self.reference]
+        return lead
+
     def gain(self) -> Floats:
-        return self._goals.gain(self._outlook, self.standing, self.reference, self.tradeoff)
+        return self._goals.gain(self.lead, self.doubt, self.standing, self._outlook.boldness)
+
+    def scatter(self) -> float:
+        """Of the utility from shot to shot, at the reference."""
+        scatters = self._outlook.scatters()
+        each = self._goals.uncertainty(self._outlook, self.standing, scatters, self.tradeoff)
+        return float(each[self.reference])
 
     def uncertainty(self, relative_to: int | None = None) -> Floats:
         """Of each candidate's utility, or of its difference from one candidate's."""

@@ -8,6 +8,7 @@ import torch
 from botorch.acquisition.objective import PosteriorTransform
 from botorch.models.model import Model
 from botorch.posteriors import GPyTorchPosterior, Posterior
+from botorch.sampling import MCSampler
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from linear_operator.operators import DenseLinearOperator
 from torch import Tensor
@@ -140,6 +141,14 @@ class CorrectedModel(Model):
             else MultitaskMultivariateNormal.from_independent_mvns(normals)
         )
         return posterior_transform(posterior=posterior, X=X) if posterior_transform else posterior
+
+    def fantasize(
+        self, X: Tensor, sampler: MCSampler, observation_noise: Tensor | None = None, **_: Any
+    ) -> Self:
+        """A batch of models, each conditioned on one draw of the results at `X`."""
+        noise = True if observation_noise is None else observation_noise
+        draws = sampler(self.posterior(X, observation_noise=noise))
+        return self.condition_on_observations(X, draws, observation_noise)
 
     def condition_on_observations(
         self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **_: Any

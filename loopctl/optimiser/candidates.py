@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
@@ -14,6 +15,8 @@ from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, Mask, squared_distances
 from loopctl.optimiser.tracker import Tracker
 
+_EARLY_BOLDNESS, _LATE_BOLDNESS = 2.0, 1.0
+_BOLD_SHOTS = 200
 SUPPORT_RADIUS = 0.05  # distance between points
 
 
@@ -24,6 +27,17 @@ class Knowledge:
     models: dict[str, OutcomeModel]
     alignment: Alignment
     measured: Pools  # of the first goal's outcome
+
+    @cached_property
+    def boldness(self) -> float:
+        """The factor on the uncertainty when weighing a shot's worth.
+
+        Early shots are for finding the optimum, and a fitted model is too sure of itself. Later
+        ones are the product.
+        """
+        return _LATE_BOLDNESS + (_EARLY_BOLDNESS - _LATE_BOLDNESS) / (
+            1 + float(self.measured.count.sum() / _BOLD_SHOTS) ** 2
+        )
 
     def linear_rows(self, scene: Scene, points: Floats) -> dict[str, Floats]:
         prior_rows = scene.prior_rows(points, self.alignment)
@@ -40,6 +54,7 @@ class Outlook:
         self, scene: Scene, knowledge: Knowledge, settings: Floats, dtype: type = np.float64
     ) -> None:
         self.settings = settings
+        self.boldness = knowledge.boldness
         self.points = scene.space.to_points(settings)
         self.trackers = {
             name: Tracker(knowledge.models[name], self.points, rows, dtype)

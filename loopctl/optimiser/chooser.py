@@ -19,7 +19,10 @@ from surrogate.errors import InputError
 _REJECTION_RADIUS = 0.3  # the gate is not asked again this near to a rejection
 _REFUSAL_RADIUS = 0.05
 _CONTEXT_TOLERANCE = 0.01  # of its range
+_DITHER = 0.15  # of the scatter
+_LUCK = 2.0  # so that the dither goes all ways
 _ROUTES = 12
+_PLENTY = 100  # with this many options, no setting is in flight twice
 
 
 @dataclass
@@ -124,8 +127,8 @@ class Chooser:
             if shot.expected:
                 self.forget_pending()
 
-    def choose(self, shot_id: int, context: Floats) -> Choice:
-        """Pick a shot, and hold it as pending."""
+    def choose(self, shot_id: int, context: Floats, in_doubt: bool) -> Choice:
+        """Pick a shot, and hold it as pending. `in_doubt` says that the machine may be down."""
         space, plan = self.scene.space, self.plan
         rejections: list[Rejection] = []
         widths = (space.high - space.low)[space.knob_count :]
@@ -134,7 +137,7 @@ class Chooser:
             if len(context) and (np.abs(context - plan.context) > tolerance * widths).any():
                 plan.move_to_context(self.scene, context)
                 self._reindex()
-            index, reason = self._pick(rejections)
+            index, reason = self._pick(rejections, in_doubt)
             setting, verdicts, at = plan.candidates.settings[index], plan.candidates.verdicts, index
             if not len(context) or (context == plan.context).all():
                 break
@@ -150,7 +153,7 @@ class Chooser:
         plan.candidates.tried[index] = self.has_fired = True
         return Choice(index, reason, rejections, verdicts, at)
 
-    def _pick(self, rejections: list[Rejection]) -> tuple[int, str]:
+    def _pick(self, rejections: list[Rejection], in_doubt: bool) -> tuple[int, str]:
         scene, candidates = self.scene, self.plan.candidates
         if self._burst:
             again = scene.space.with_context(self._burst.pop()[None], self.plan.context)[0]
@@ -166,6 +169,9 @@ class Chooser:
         options = aim.viable
         if self._refused:
             options = next(m for m in (options & self._welcome, options) if m.any())
+        if self.pending and np.count_nonzero(options) > _PLENTY + len(self.pending):
+            options = options.copy()
+            options[[shot.index for shot in self.pending.values()]] = False
         scores = aim.gain()
         if self._pays_for_travel:
             scores /= (
@@ -176,6 +182,8 @@ class Chooser:
                 / scene.setup.problem.machine.burst
             )
         index, reason = self._favourite(aim, scores, options)
+        if in_doubt and not self.pending and options[aim.reference]:
+            index, reason = aim.reference, "check"
         if reason != "cover" and self._unasked.any():
             wanted = best_among(scores, self._unasked)
             if scores[wanted] > scores[best_among(scores, options)]:
@@ -215,6 +223,14 @@ class Chooser:
             return challenger, "explore"
         if not plan.candidates.tried[reference]:
             return reference, "exploit"
+        if setup.problem.machine.drift and not self._pays_for_travel:
+            # Shots that all land on the top cannot show which way it moves. So pay a small share
+            # of the scatter to fire where the comparison with it is least certain.
+            dither = _DITHER * plan.knowledge.boldness**2
+            affordable = aim.feasible & options & (aim.lead >= -dither * aim.scatter())
+            if affordable[challenger]:
+                luck = 1 + _LUCK * self._random.random(len(scores))
+                challenger = best_among(aim.doubt * luck, affordable)
         # Of the two rivals, the less certain one has more to tell about which is better.
         if not self._pays_for_travel:
             uncertainty = aim.uncertainty()

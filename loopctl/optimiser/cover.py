@@ -10,7 +10,7 @@ _COVER = 256
 _BEYOND_GATE = 96
 _BEST_CLOUD = 320
 _OTHER_CLOUDS = 256
-_CLOUD_RADII = (0.015, 0.25)
+_SMALLEST_MOVE, _LARGEST_MOVE = 0.015, 0.25
 _JUMP_CHANCE = 0.06
 _SAME = 0.03  # distance between points
 
@@ -27,7 +27,7 @@ def lay_out(
     if scene.setup.choices is not None:
         settings = space.with_context(survey.settings, context)
         distances = squared_distances(space.to_points(settings)[:, knobs], measured[:, knobs])
-        return settings, (distances < _SAME**2).any(1)
+        return settings, np.any(distances < _SAME**2, axis=1)
     random = scene.setup.random(1, key)
     # New context means new rows for all candidates, so there must be fewer.
     share *= 0.4 if len(context) else 1.0
@@ -47,7 +47,8 @@ def lay_out(
     kept = first_occurrences(settings)
     settings = settings[kept[space.allowed(settings[kept])]] if not len(context) else settings[kept]
     fired = space.to_points(nearest[was_fired])[:, knobs]
-    return settings, (squared_distances(space.to_points(settings)[:, knobs], fired) < 1e-9).any(1)
+    distances = squared_distances(space.to_points(settings)[:, knobs], fired)
+    return settings, np.any(distances < 1e-9, axis=1)
 
 
 def _cloud(space: Space, centres: Floats, size: int, random: np.random.Generator) -> Floats:
@@ -55,7 +56,7 @@ def _cloud(space: Space, centres: Floats, size: int, random: np.random.Generator
     if not len(centres):
         return centres
     points = centres[np.arange(size) % len(centres)]
-    radius = np.exp(random.uniform(*np.log(_CLOUD_RADII), (size, 1)))
+    radius = _SMALLEST_MOVE * (_LARGEST_MOVE / _SMALLEST_MOVE) ** random.random((size, 1))
     order = random.random(points.shape)
     moves = order <= np.maximum(random.random((size, 1)), order.min(1, keepdims=True))
     settings = space.nearest_settings(points + radius * moves * random.normal(size=points.shape))

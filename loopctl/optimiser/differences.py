@@ -38,5 +38,5 @@ def differentiable(
     function: Function, rows: Tensor, columns: Sequence[int], steps: Floats
 ) -> Tensor:
     """Apply a row-wise numpy function `[n, d] -> [n, k]`, with central differences in `columns`."""
-    result: Tensor = _ByDifferences.apply(rows, function, columns, steps)
+    result: Tensor = _ByDifferences.apply(rows, function, columns, steps)  # type: ignore[no-untyped-call]
     return result

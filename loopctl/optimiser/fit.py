@@ -8,11 +8,19 @@ from botorch.optim.core import scipy_minimize
 from gpytorch.kernels import MaternKernel
 from torch import Tensor
 
-from loopctl.optimiser.hyper import Expectation, pool_noise, shot_noise, weight_prior
+from loopctl.optimiser.hyper import (
+    Expectation,
+    as_of_now,
+    pool_noise,
+    shot_noise,
+    travel_rows,
+    weight_prior,
+)
 from loopctl.optimiser.model import OutcomeModel, Weighed
 from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.space import Floats
 
+_ITERATIONS = 14
 _TAIL_FREEDOM = 4.0  # of the Student-t priors on the hyperparameters
 _SAME_SETTING = 1e-3  # squared distance within which a pool's scatter is noise alone
 
@@ -42,6 +50,7 @@ class Evidence:
         self._value, self._extra_noise = map(tensor, weighed)
         self._count, self._width = tensor(pools.count), tensor(pools.width)
         age = (now - pools.clock) / hyper.drift_span
+        self._travelled = tensor(travel_rows(age))
         self._shared_age = tensor(np.minimum.outer(age, age))
         earlier = linear_rows * pools.earlier[:, None]
         self._between = tensor((earlier * terms["between"]) @ earlier.T)
@@ -52,7 +61,10 @@ class Evidence:
     def __call__(self, values: dict[str, Tensor], drifts: bool) -> tuple[float, Tensor]:
         """The value, and a stand-in with the same gradient that spares autograd the Cholesky."""
         weights = weight_prior(values, self._terms)
-        places = self._coordinates * torch.exp(-values["log_length"])[self._owners]
+        places = self._coordinates
+        if drifts:
+            places = as_of_now(values, places, self._travelled)
+        places = places * torch.exp(-values["log_length"])[self._owners]
         covariance = torch.exp(2 * values["log_amplitude"]) * self._kernel.forward(places, places)
         covariance = covariance + (self._linear * weights.variance) @ self._linear.T
         if drifts:
@@ -77,12 +89,12 @@ def fit(
     evidence: Evidence,
     expectations: dict[str, Expectation],
     starts: Sequence[dict[str, Floats]],
-    iterations: int,
 ) -> dict[str, tuple[float, ...]]:
     """The most probable hyperparameters that any start leads to."""
     centre, width, low, high = map(np.concatenate, zip(*expectations.values(), strict=True))
     sizes = [len(expectation.centre) for expectation in expectations.values()]
     drifts = bool(expectations["drift"].high.any())
+    iterations = _ITERATIONS * (1 + drifts)
     # The search runs in units of the priors' widths, which conditions it well.
     position = torch.zeros(len(centre), dtype=torch.float64, requires_grad=True)
     origin, unit = torch.from_numpy(centre), torch.from_numpy(width)

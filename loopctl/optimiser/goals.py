@@ -13,6 +13,7 @@ from loopctl.problem import Problem
 
 LIKELY = 0.8  # the chance at which a constraint counts as kept
 _SAFE = 0.95  # the same for a critical one, on a single shot
+_RELIABLE = 0.75  # of the best chance that a shot gives a result
 _TINY = 1e-300
 
 ByOutcome = Mapping[str, Floats]
@@ -90,13 +91,13 @@ class Goals:
             Quantity(problem.expression(goal.text), space, responses) for goal in self.specs
         ]
         self.explores = bool(self.specs[0].explore)
-        self._limits = []
+        self._limits: list[tuple[Quantity, float, float, bool]] = []
         for constraint in problem.constraints:
             quantity = Quantity(problem.expression(constraint.keep), space, responses)
             if quantity.responses:
                 bounds = np.array(constraint.bounds)
                 bounds = quantity.bare.forward(bounds) if quantity.bare else bounds
-                self._limits.append((quantity, *bounds, constraint.critical))
+                self._limits.append((quantity, bounds[0], bounds[1], constraint.critical))
 
     def standing(self, posterior: Posterior, among: Mask | slice = slice(None)) -> Standing:
         """Where no setting is safe, the safest of `among` count as safe."""
@@ -108,11 +109,12 @@ class Goals:
                 scatter = quantity.deviation(settings, means, posterior.scatters())
                 row += ndtri(goal.quantile) * scatter
             row *= goal.sign
-        safe = feasibility = None
+        safe: Mask | None = None
+        feasibility: Floats | None = None
         if not all(quantity.bare for quantity in self.quantities):
             defined = np.isfinite(goals)
             goals[~defined] = goals[defined].min(initial=0)
-            safe = defined.all(0)
+            safe = np.all(defined, axis=0)
         for quantity, low, high, critical in self._limits:
             value = quantity.value(settings, means)
             deviation = quantity.deviation(settings, means, posterior.deviations())
@@ -125,7 +127,7 @@ class Goals:
                 safe = _both(safe, kept >= min(_SAFE, 0.98 * kept[among].max()))
         chance = feasibility
         if (success := posterior.success()) is not None:
-            safe = _both(safe, success >= 0.5 * success[among].max())
+            safe = _both(safe, success >= _RELIABLE * success[among].max())
             chance = success**2 if chance is None else chance * success**2
         return Standing(means, goals, chance, feasibility, safe)
 
@@ -163,22 +165,23 @@ class Goals:
             standing.goals, tradeoff
         )
 
-    def gain(
+    def doubt(
         self, posterior: Posterior, standing: Standing, reference: int, tradeoff: Tradeoff | None
     ) -> Floats:
-        """The expected improvement on a reference setting, whose own value is uncertain too."""
-        if self.explores:
-            deviations = posterior.deviations()
-            each = [
-                q.deviation(posterior.settings, standing.means, deviations) for q in self.quantities
-            ]
-            gain: Floats = np.prod(each, axis=0)
-        else:
-            utility = self.utility(standing.goals, tradeoff)
-            deviation = self.uncertainty(
-                posterior, standing, posterior.deviations_from(reference), tradeoff
-            )
-            gain = expected_improvement(utility - utility[reference], deviation)
+        """What a shot could resolve: the uncertainty of each setting's lead over a reference."""
+        if not self.explores:
+            deviations = posterior.deviations_from(reference)
+            return self.uncertainty(posterior, standing, deviations, tradeoff)
+        deviations = posterior.deviations()
+        each = [
+            q.deviation(posterior.settings, standing.means, deviations) for q in self.quantities
+        ]
+        product: Floats = np.prod(each, axis=0)
+        return product
+
+    def gain(self, lead: Floats, doubt: Floats, standing: Standing, boldness: float) -> Floats:
+        """The worth of a shot: its expected improvement on the reference, if it counts."""
+        gain = doubt if self.explores else expected_improvement(lead, boldness * doubt)
         return gain if standing.chance is None else gain * standing.chance
 
 

@@ -80,6 +80,10 @@ class History:
     def shots(self) -> int:
         return self._length - len(self._corrections)
 
+    @property
+    def last_was_dead(self) -> bool:
+        return bool(self._dead_ids)
+
     def results(self, start: int, end: int) -> Results:
         return Results(self.names, start, self._rows[start:end].copy())
 

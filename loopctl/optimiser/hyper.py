@@ -101,15 +101,21 @@ class Structure:
 
         size = self.space.size
         reach = 1.5 * (shots >= _VARYING_NOISE_NEEDS_SHOTS and not self.is_success)
-        wander = self._vector((0, 0.05), (self.tilts, 0.03), (self.slopes, 0.02))
         drifts = drift and shots >= _DRIFT_NEEDS_SHOTS and not self.is_success
+        shares = self._vector((slice(1, None), 4 * drifts))
+        space = self.space
+        movable = [i in space.ordered and i < space.knob_count for i in space.owners]
+        travels = 2.0 * drifts * np.tile(movable, 2)
         expected = {
             "log_length": expect_log(size, 0.25 * math.sqrt(size), 0.7, 0.03, 30),
             "log_amplitude": expect_log(1, 1.0, 0.5, 0.01, 20),
             "log_noise": expect_log(1, 0.15, 1.2, 0.002, 5),
             "log_blur": expect_log(1, 1.0, 1.0, 0.01, 100),
             "noise_slopes": expect(2 * len(self.space.ordered), 0, 0.12, -reach, reach),
-            "drift": expect(self.size, 0, np.maximum(wander, 1e-3), 0, 100 * wander * drifts),
+            "drift": expect(1, 0, 0.05, 0, 5 * drifts),
+            "travel": expect(2 * len(self.space.owners), 0, 0.06, -travels, travels),
+            # Drift shows first in the level. Its cause is then looked for along every knob.
+            "log_drift_shares": expect(self.size, 0, 0.8, -shares, shares),
         }
         if self.is_success:
             expected["log_amplitude"] = expect_log(1, 0.5, 1.0, 0.02, 2)
@@ -119,7 +125,7 @@ class Structure:
                 "log_length": expect_log(size, 0.35 * math.sqrt(size), 0.6, 0.03, 30),
                 "log_amplitude": expect_log(1, 0.15, 0.8, 0.01, 20),
                 "log_noise": expect_log(1, 0.12, 0.8, 0.002, 5),
-                "trust": expect(1, 1, 0.2, 0, 3),
+                "trust": expect(1, 1, 0.25, 0, 3),
                 "log_members": expect_log(1, 1.0, 0.4, 0.1, 10),
                 "log_shift": expect_log(1, 1.0, 0.4, 0.1, 5),
             }
@@ -140,6 +146,10 @@ class Structure:
             "direction": direction,
             "members": self._vector((self.members, "members" not in without)),
             "slopes": slopes,
+            "trust": self._vector((slice(self.trust, self.trust + 1), "mean" not in without)),
+            "wander": self._vector(
+                (0, 1.0), (self.tilts, 1 if self.layout else 3), (self.slopes, 1.0)
+            ),
             "between": self._vector((0, 0.3**2), (self.tilts, 0.05**2), (self.slopes, 0.05**2)),
         }
 
@@ -147,14 +157,27 @@ class Structure:
 def weight_prior(values: Mapping[str, Array], terms: Mapping[str, Array]) -> WeightPrior:
     """On arrays for the shot loop, and on tensors for the fit."""
     mean, variance = terms["direction"], terms["fixed"]
+    exp = namespace(mean).exp
     if "trust" in values:
-        exp = namespace(mean).exp
+        # The more the prior misses, the less sure is the trust in it.
+        variance = variance + exp(2 * values["log_amplitude"]) * terms["trust"]
         mean = values["trust"] * mean
         variance = variance + values["trust"] ** 2 * (
             exp(2 * values["log_members"]) * terms["members"]
             + exp(2 * values["log_shift"]) * terms["slopes"]
         )
-    return WeightPrior(mean, variance, values["drift"] ** 2, terms["between"])
+    drift = values["drift"] * terms["wander"] * exp(values["log_drift_shares"])
+    return WeightPrior(mean, variance, drift**2, terms["between"])
+
+
+def travel_rows(age: Floats) -> Floats:
+    """`[n, 2]`: how much of a steady move, and of a recent one, came after shots of these ages."""
+    return np.column_stack([age, 1 - np.exp(-4 * age)])
+
+
+def as_of_now(values: Mapping[str, Array], coordinates: Array, travelled: Array) -> Array:
+    """Drift carries the residual along the knobs, so an old shot now speaks for another place."""
+    return coordinates + travelled @ values["travel"].reshape(2, -1)
 
 
 def shot_noise(values: Mapping[str, Array], noise_rows: Array) -> Array:

@@ -77,9 +77,11 @@ class Intake:
             usual = math.exp(min(mean, 700)) if vital.log else mean
             if not abs(measured.item()) < DEAD_SHARE * usual:
                 return np.zeros(1, bool)
-            far_below = not values.item() > mean - OUTLIER_SIGMAS * math.hypot(sd, scatter)
+            # Where the model is unsure, it takes more to rule out that the setting is just bad.
+            sigmas = OUTLIER_SIGMAS * (1 if sd < 1.5 * scatter else 2)
+            far_below = not values.item() > mean - sigmas * math.hypot(sd, scatter)
             on_target = np.abs(points[0] - outlook.points[aimed_at]).max() < 0.05
-            if far_below and on_target and sd < 1.5 * scatter:
+            if far_below and on_target:
                 return np.ones(1, bool)
         before = self._history.latest(NEIGHBOURS_IN_TIME)
         witnessed = np.where(before["earlier"], np.nan, before["values"][:, self._column])

@@ -9,8 +9,10 @@ from scipy.linalg import blas, cholesky, lapack
 from loopctl.optimiser.hyper import (
     Hyper,
     Structure,
+    as_of_now,
     pool_noise,
     shot_noise,
+    travel_rows,
     weight_prior,
 )
 from loopctl.optimiser.noise import OUTLIER_SIGMAS, weigh
@@ -102,7 +104,9 @@ class OutcomeModel:
         if not len(pools):
             return Weighed(value, value)
         noise = pool_noise(self.values, self.noise(pools.points), pools.count, pools.width)
-        places = self.places(pools.points)
+        travelled = travel_rows((now - pools.clock) / self.hyper.drift_span)
+        coordinates = self.structure.space.coordinates(pools.points)
+        places = (as_of_now(self.values, coordinates, travelled) - 0.5) / self._lengths
         self._choose_anchors(places, noise)
         rows = self.rows(linear_rows, places)
         mean = np.pad(self.prior.mean, (0, len(self._anchors)))
@@ -182,7 +186,8 @@ class OutcomeModel:
         mean, variance = float(row @ self.mean), max(float(row @ gain), 0) + unexplained
         surprising = (value - mean) ** 2 > OUTLIER_SIGMAS**2 * (variance + noise)
         if side or (surprising and not self.structure.is_success):
-            value, noise = map(float, weigh(*map(np.asarray, (value, side, mean, variance, noise))))
+            shot = np.array([value, side, mean, variance, noise])
+            value, noise = map(float, weigh(shot[0], shot[1], shot[2], shot[3], shot[4]))
         total = variance + noise
         self.mean += gain * ((value - mean) / total)
         self.covariance = downdate(self.covariance, gain, total)

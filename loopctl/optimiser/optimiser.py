@@ -55,6 +55,8 @@ class Optimiser:
         self._history = History(setup.space.size, tuple(setup.recorded))
         self._intake = Intake(setup, self._history)
         self._schedule = Schedule(self._history)
+        if ensemble:
+            self._schedule.hurry()  # the planner finds the prior's peak better than the first plan
         self._context = setup.usual_context
         self._started: Chooser | None = None
         self._position: Floats | None = None
@@ -88,7 +90,7 @@ class Optimiser:
             self._context = np.array(overlay(self._context.tolist(), names, context))
         chooser = self._chooser
         chooser.withdraw(shot_id, refused=False)
-        choice = chooser.choose(shot_id, self._context)
+        choice = chooser.choose(shot_id, self._context, self._history.last_was_dead)
         scene, outlook = chooser.scene, chooser.plan.candidates.outlook
         prediction = {}
         for name in chooser.plan.informed:
@@ -146,7 +148,7 @@ class Optimiser:
         plan = self._started.plan if self._started else None
         if (setting := self._intake.take(observations, context, plan, aimed_at)) is not None:
             self._rest_at(setting[: self._space.knob_count])
-            if aimed_at is None:
+            if observations[-1].context:
                 self._context = setting[self._space.knob_count :]
             if self._started:
                 self._started.has_fired = True
@@ -275,7 +277,7 @@ class Optimiser:
         except InputError:
             raise
         except Exception as error:
-            failure = PlanFailure(f"{type(error).__name__}: {error}")
+            failure = PlanFailure.of(error)
             logger.warning("Planning failed, so the last plan goes on. %s", failure.message)
             return failure
         self.adopt(plan)

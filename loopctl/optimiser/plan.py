@@ -102,6 +102,10 @@ class PlanFailure:
 
     message: str
 
+    @classmethod
+    def of(cls, error: Exception) -> "PlanFailure":
+        return cls(f"{type(error).__name__}: {error}")
+
 
 class Plan:
     """A posterior that is cheap to update, and candidates. The shot loop changes it in place."""

@@ -19,7 +19,6 @@ from loopctl.optimiser.prior import Alignment
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.start import blank_recipe, choose_units, expected_values, sample_points
 
-_ITERATIONS = 14
 _COLD_ROUNDS = 3
 _FRESH_START_EVERY = 1.4  # as the results grow by this factor, a fit also starts from scratch
 _LARGEST_STEP, _LARGEST_SHIFT = 0.08, 0.5  # of a knob's range
@@ -111,7 +110,6 @@ def _fit_outcome(
         Evidence(model, terms, pools, linear_rows, weighed, now),
         structure.expectations(pools.count.sum(), scene.setup.problem.machine.drift),
         [hyper.arrays(), *[fresh.arrays()] * fresh_start],
-        _ITERATIONS,
     )
     recipe.hypers[name] = hyper
     model = new_model(scene, name, hyper, alignment)

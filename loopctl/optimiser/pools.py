@@ -44,14 +44,18 @@ class Pools:
         places = np.column_stack([space.coordinates(self.points), when, apart])
         group = np.unique(_cluster(places, np.sqrt(self.count), limit), return_inverse=True)[1]
         count = self.count / self._outlier_inflation(group)
-        total = np.bincount(group, count)
+
+        def add_up(values: Floats) -> Floats:
+            return np.bincount(group, values).astype(float)
+
+        total = add_up(count)
 
         def mean(values: Floats) -> Floats:
-            return np.bincount(group, count * values) / total
+            return add_up(count * values) / total
 
         points = np.column_stack([mean(column) for column in self.points.T])
         value = mean(self.value)
-        scatter = np.bincount(group, self.scatter + count * (self.value - value[group]) ** 2)
+        scatter = add_up(self.scatter + count * (self.value - value[group]) ** 2)
         width = mean(self.width + ((self.points - points[group]) ** 2).sum(1))
         side, earlier = np.rint(mean(self.side)), np.rint(mean(self.earlier))
         return Pools(points, mean(self.clock), value, total, side, earlier, scatter, width)

@@ -11,7 +11,7 @@ from loopctl.optimiser.responses import Response
 from loopctl.optimiser.setup import Setup
 from loopctl.optimiser.space import Floats
 from loopctl.optimiser.spectra import summarise
-from surrogate.arrays import in_chunks
+from surrogate.arrays import Array, in_chunks
 from surrogate.errors import InputError, did_you_mean
 from surrogate.features import CUTOFF
 
@@ -98,7 +98,7 @@ class Prior:
     def spread(self, settings: Floats) -> Floats:
         """What the gate judges, at `[n, size]` settings."""
         spread = self.ensemble.gate.judge(self.mapping.physics_inputs(settings)).spread
-        return np.fmin(spread.astype(float), _UNDEFINED_SPREAD)
+        return np.asarray(np.fmin(spread, _UNDEFINED_SPREAD), float)
 
     def blame(self, settings: Floats) -> list[str]:
         return [
@@ -112,7 +112,9 @@ class Prior:
             return None
         inputs = self._inputs(self._space.to_settings(self._shifted(points, alignment)))
         means = self.ensemble.mean(inputs)[:, self.ensemble.outputs.index(CUTOFF)]
-        return np.log(np.maximum(self.ensemble.scales[CUTOFF].inverse(means.astype(float)), 1e-6))
+        return np.asarray(
+            np.log(np.maximum(self.ensemble.scales[CUTOFF].inverse(means), 1e-6)), float
+        )
 
     def count_floors(self, points: Floats, alignment: Alignment) -> dict[str, float]:
         """Counts too small to tell from none. They turn the cliff at the cutoff into a slope."""
@@ -167,13 +169,13 @@ class Prior:
             rows[response.name] = columns(middle, values[1, :, :count], energy_slope)
         return rows
 
-    def _evaluate(self, inputs: Floats) -> tuple[Floats, Floats, Floats]:
+    def _evaluate(self, inputs: Array) -> tuple[Array, Array, Array]:
         """Means `[n, k]`, members `[n, m, k]` and spread `[n]`, from one pass."""
         belief, deviations = self.ensemble.scalars.evaluate(inputs)
         members = belief.mean + belief.epistemic_sd * deviations
         return belief.mean, members.swapaxes(0, 1), belief.spread
 
-    def _from_outputs(self, response: Response, settings: Floats, outputs: Floats) -> Floats:
+    def _from_outputs(self, response: Response, settings: Floats, outputs: Array) -> Floats:
         """`[..., n, k]` outputs of the ensemble to `[..., n]` values of an outcome."""
         expression = self.mapping.outputs[response.name]
         values = self._space.columns(settings)

@@ -2,13 +2,14 @@
 
 from loopctl.optimiser.history import History
 
-_GROWTH = 0.1
+_EARLY_GROWTH, _LATE_GROWTH = 0.12, 0.2
+_EARLY_RESULTS = 100
 _LONGEST_GAP = 1000  # results
 _FEW_FAILURES = 4
 
 
 class Schedule:
-    """Due after a tenth more results, or sooner after news that an update cannot carry."""
+    """Due after 12% more results, later 20%, or sooner after news that an update cannot carry."""
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -27,7 +28,8 @@ class Schedule:
     @property
     def due(self) -> bool:
         history = self._history
-        gap = min(max(int(_GROWTH * self._results), 1), _LONGEST_GAP)
+        growth = _EARLY_GROWTH if self._results < _EARLY_RESULTS else _LATE_GROWTH
+        gap = min(max(int(growth * self._results), 1), _LONGEST_GAP)
         return (
             self._hurried
             or len(history) >= self._results + gap

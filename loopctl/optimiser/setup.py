@@ -43,7 +43,7 @@ class Setup:
 
     @property
     def usual_context(self) -> Floats:
-        return ((self.space.low + self.space.high) / 2)[self.space.knob_count :]
+        return np.array([(each.min + each.max) / 2 for each in self.problem.context.values()])
 
     @property
     def cover_shots(self) -> int:

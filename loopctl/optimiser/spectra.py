@@ -25,7 +25,8 @@ def summarise(
     with np.errstate(all="ignore"):
         shares = spectra * widths_mev / count[..., None]
         if outcome.wanted:
-            wanted = np.interp(energy_mev, *np.array(outcome.wanted).T, left=0, right=0)
+            at_mev, heights = np.array(outcome.wanted).T
+            wanted = np.interp(energy_mev, at_mev, heights, left=0, right=0)
             wanted *= widths_mev / (wanted @ widths_mev)
             return np.where(count > 0, np.abs(shares - wanted).sum(-1) / 2, 1.0)
         mean_mev: Floats = shares @ energy_mev
@@ -63,8 +64,8 @@ class MeasuredSpectrum:
         """The end of the last stretch of signal. A hot pixel or two is no stretch."""
         lit = np.asarray(lit, float)
         length = _BINS_IN_A_ROW if len(lit) > _FEW_BINS else 1
-        ends = np.flatnonzero(np.convolve(lit, np.ones(length)) >= length) if len(lit) else ()
-        return int(ends[-1]) if len(ends) else -1
+        in_a_row = np.convolve(np.append(lit, 0), np.ones(length))
+        return int(np.flatnonzero(in_a_row >= length).max(initial=-1))
 
     @property
     def saturated(self) -> bool:

@@ -23,7 +23,7 @@ class Tracker:
         self.model, self.points = model, points
         self._places = model.places(points)
         rows = model.rows(linear_rows, self._places)
-        self._features = np.ascontiguousarray(rows.T, dtype)
+        self._features: np.ndarray = np.ascontiguousarray(rows.T, dtype)
         self.mean: Floats = rows @ model.mean
         self.variance = model.variance(rows)
         self.noise = model.noise(points)
@@ -49,7 +49,9 @@ class Tracker:
         return self._features[: len(self.model.mean), index].astype(float)
 
     def _at_candidates(self, weights: Floats) -> Floats:
-        return (weights.astype(self._features.dtype) @ self._features[: len(weights)]).astype(float)
+        return np.asarray(
+            weights.astype(self._features.dtype) @ self._features[: len(weights)], float
+        )
 
     def covariance_with(self, index: int) -> Floats:
         """The expected covariance of every candidate with one."""

@@ -39,15 +39,15 @@ class Knob(Section):
 
     min: float | None = None
     max: float | None = None
-    step: float | None = Field(None, gt=0)
+    step: float | None = Field(default=None, gt=0)
     values: tuple[float, ...] | None = None
     ordered: bool = True
     log: bool = False
     unit: str = ""
     start: float | None = None
-    max_move: float | None = Field(None, gt=0)
-    speed_per_s: float | None = Field(None, gt=0)
-    jitter: float = Field(0.0, ge=0)
+    max_move: float | None = Field(default=None, gt=0)
+    speed_per_s: float | None = Field(default=None, gt=0)
+    jitter: float = Field(default=0.0, ge=0)
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -152,7 +152,7 @@ class Goal(Section):
     maximize: str | None = None
     minimize: str | None = None
     explore: str | None = None
-    quantile: float | None = Field(None, gt=0, lt=1)
+    quantile: float | None = Field(default=None, gt=0, lt=1)
 
     @property
     def text(self) -> str:
@@ -215,8 +215,8 @@ class Constraint(Section):
 class Experiment(Section):
     """What the experiment is like, so that loopctl can say where the model differs."""
 
-    wavelength_um: float | None = Field(None, gt=0)
-    angle_deg: float | None = Field(None, ge=0, lt=90)
+    wavelength_um: float | None = Field(default=None, gt=0)
+    angle_deg: float | None = Field(default=None, ge=0, lt=90)
     material: str | None = None
 
 
@@ -240,15 +240,15 @@ class Gate(Section):
     """What happens to a proposal on which the ensemble's members disagree."""
 
     mode: Literal["reject", "advise"] = "reject"
-    support_shots: int = Field(5, ge=1)
+    support_shots: int = Field(default=5, ge=1)
 
 
 class Diagnostic(Section):
     """The spectrometer. Its units may be arbitrary."""
 
-    min_mev: float = Field(0.0, ge=0)
+    min_mev: float = Field(default=0.0, ge=0)
     max_mev: float | None = None
-    noise_floor: float | None = Field(None, ge=0)
+    noise_floor: float | None = Field(default=None, ge=0)
     unit: str = ""
 
     @model_validator(mode="after")
@@ -260,6 +260,6 @@ class Diagnostic(Section):
 class Machine(Section):
     """How the machine fires."""
 
-    burst: int = Field(1, ge=1)
-    shot_time_s: float = Field(1.0, gt=0)
+    burst: int = Field(default=1, ge=1)
+    shot_time_s: float = Field(default=1.0, gt=0)
     drift: bool = True

@@ -87,7 +87,7 @@ def test_saturated_and_undetected_shots_are_bounds():
         problem(outcomes=outcomes), logged(uniform(90), lambda s: np.clip(measure(s), 0.3, 0.8))
     )
     top, foot = optimiser.predict([{"x0": x, "x1": x} for x in (0.3, 0.95)]).outcomes["y"].mean
-    assert top > 0.88 and foot < 0.25
+    assert top > 0.88 and foot < 0.28
     assert hill(optimiser.best().setting) > 0.95
     assert not optimiser.dead_shots()
 

@@ -1,0 +1,176 @@
+"""Knobs of every kind, and the ways of real machines."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopctl import InputError
+from loopctl.optimiser import Optimiser
+from loopctl.optimiser.space import Space
+from loopctl.problem import Observation
+from tests.loopctl.optimiser.helpers import (
+    UNIT,
+    hill,
+    logged,
+    noisy,
+    problem,
+    replan,
+    run,
+    taught,
+    uniform,
+)
+
+
+def column(decisions, name="x0"):
+    return np.array([decision.setpoint[name] for decision in decisions])
+
+
+@given(
+    low=st.floats(1e-15, 1e9),
+    ratio=st.floats(1.01, 1e4),
+    log=st.booleans(),
+    steps=st.none() | st.floats(1, 500),
+    reach=st.floats(1, 3),
+)
+def test_rounding_and_moves_stay_inside_the_range_and_on_the_steps(low, ratio, log, steps, reach):
+    high = low * ratio
+    step = (high - low) / steps if steps else None
+    max_move = reach * (step or (high - low) / 10)
+    knob = {"min": low, "max": high, "log": log, "step": step, "max_move": max_move}
+    space = Space(problem({"x": knob}))
+    settings = space.nearest_settings(np.linspace(-0.1, 1.1, 13)[:, None])
+    moved = np.array([space.towards(settings[0], target) for target in settings])
+    assert (np.abs(moved - settings[0]) <= max_move * (1 + 1e-8)).all()
+    assert moved[-1] > settings[0]
+    for values in (settings, moved):
+        assert ((low <= values) & (values <= high)).all()
+        if step:
+            assert (values - low) / step == pytest.approx(np.rint((values - low) / step), abs=1e-5)
+
+
+def test_log_stepped_and_listed_knobs_together_with_a_constraint_between_them():
+    knobs = {
+        "energy": {"min": 0.01, "max": 100, "log": True},
+        "focus": {"min": -1, "max": 1, "step": 0.1},
+        "slot": {"values": [1, 2, 3, 4], "ordered": False},
+    }
+
+    def measure(s):
+        quality = {1: 0.7, 2: 0.4, 3: 1.0, 4: 0.5}[s["slot"]]
+        return quality * np.exp(-(np.log10(s["energy"] / 0.1) ** 2) / 6 - (s["focus"] - 0.6) ** 2)
+
+    setup = problem(knobs, constraints=[{"keep": "focus + slot / 10", "below": 0.65}])
+    optimiser, decisions = run(setup, measure, 35)
+    assert set(column(decisions, "focus")) <= {step / 10 for step in range(-10, 11)}
+    assert (column(decisions, "focus") + column(decisions, "slot") / 10 <= 0.65).all()
+    best = optimiser.best().setting
+    assert (best["slot"], best["focus"]) == (3, 0.3) and 0.05 < best["energy"] < 0.2
+
+
+def test_constraints_that_leave_no_setting_are_refused():
+    with pytest.raises(InputError, match="Loosen"):
+        Optimiser(problem(constraints=[{"keep": "x0 + x1", "above": 3}])).propose(0)
+
+
+def test_the_search_starts_where_told_and_never_moves_too_far():
+    knobs = dict.fromkeys(("x0", "x1"), UNIT | {"start": 0.9, "max_move": 0.15})
+    optimiser, decisions = run(problem(knobs), noisy(hill, 0.03), 40)
+    assert decisions[0].setpoint == {"x0": 0.9, "x1": 0.9}
+    assert max(np.abs(np.diff(column(decisions, name))).max() for name in knobs) <= 0.15 + 1e-12
+    assert hill(optimiser.best().setting) > 0.95
+    optimiser.move_to({"x0": 1.0})
+    assert optimiser.propose(40).setpoint["x0"] >= 0.85
+    optimiser.withdraw(40)
+    assert optimiser.propose(41).setpoint["x0"] >= 0.85
+
+
+def test_a_slow_stage_is_moved_less():
+    def travel(**speed):
+        _, decisions = run(problem({"x0": UNIT | speed, "x1": UNIT}), noisy(hill), 35)
+        return np.abs(np.diff(column(decisions[8:]))).sum()
+
+    assert travel(speed_per_s=0.005) < 0.6 * travel()
+
+
+def test_bursts_repeat_each_setting():
+    _, decisions = run(problem(machine={"burst": 3}), noisy(hill), 18)
+    bursts = column(decisions).reshape(6, 3)
+    assert (bursts == bursts[:, :1]).all() and len(set(bursts[:, 0])) > 4
+
+
+def test_shots_in_flight_are_spread_out_also_across_a_new_plan():
+    optimiser = taught(problem(), logged(uniform(8), hill))
+    points = []
+    for shot in range(8, 16):
+        points.append(np.array(list(optimiser.propose(shot).setpoint.values())))
+        if shot == 11:
+            replan(optimiser)
+    assert min(np.linalg.norm(a - b) for i, a in enumerate(points) for b in points[:i]) > 0.01
+
+
+def test_the_model_learns_from_the_readback():
+    shots = [
+        Observation(shot, {"x0": x}, {"y": hill({"x0": x + 0.05})}, readback={"x0": x + 0.05})
+        for shot, x in enumerate(np.linspace(0, 0.9, 15))
+    ]
+    assert taught(problem(1), shots).best().setting["x0"] == pytest.approx(0.3, abs=0.015)
+
+
+def test_the_best_setting_follows_the_context():
+    optimiser = Optimiser(problem(1, context={"heat": {"min": 20, "max": 30}}))
+    for shot, heat in enumerate(20 + 10 * uniform(40, 1)[:, 0]):
+        setpoint = optimiser.propose(shot, {"heat": heat}).setpoint
+        value = hill(setpoint, (heat - 18) / 14)
+        optimiser.observe(Observation(shot, setpoint, {"y": value}, context={"heat": heat}))
+        optimiser.replan_if_due()
+    for shot, heat in ((40, 21), (41, 29)):
+        optimiser.propose(shot, {"heat": heat})
+        assert optimiser.best().setting["x0"] == pytest.approx((heat - 18) / 14, abs=0.07)
+
+
+def test_a_warm_start_gives_the_shape_and_today_gives_the_level():
+    earlier = logged(uniform(50), noisy(hill, 0.03), earlier=True)
+    optimiser, decisions = run(taught(problem(), earlier), noisy(lambda s: hill(s) - 0.2, 0.03), 6)
+    assert hill(decisions[0].setpoint) > 0.9
+    assert optimiser.best().goals["y"].mean == pytest.approx(0.8, abs=0.06)
+    assert optimiser.diagnostics().results == 56
+
+
+@pytest.mark.parametrize("shots", [20, 400])
+def test_a_correction_replaces_the_result(shots):
+    right = logged(uniform(shots), noisy(hill, 0.05))
+    wrong = [Observation(s.shot_id, s.setpoint, {"y": s.outcomes["y"] + 0.1}) for s in right[:10]]
+    corrected = taught(problem(), wrong + right[10:])
+    corrected.observe_many(right[:10])
+    assert corrected.replan_due
+    replan(corrected)
+    at = [shot.setpoint for shot in right[:10]]
+    expected = taught(problem(), right[10:] + right[:10]).predict(at).outcomes["y"].mean
+    assert corrected.predict(at).outcomes["y"].mean == pytest.approx(expected, abs=0.015)
+    assert corrected.diagnostics().results == shots
+
+
+def test_a_drifting_optimum_is_followed():
+    optimiser, random, values = Optimiser(problem()), np.random.default_rng(0), []
+    for shot in range(700):
+        setpoint = optimiser.propose(shot).setpoint
+        values.append(hill(setpoint, 0.3 + 0.4 * shot / 700))
+        optimiser.observe(Observation(shot, setpoint, {"y": values[-1] + 0.05 * random.normal()}))
+        optimiser.replan_if_due()
+    assert np.mean(values[500:]) > 0.92
+    assert hill(optimiser.best().setting, 0.7) > 0.96
+
+
+def test_a_restricted_search_keeps_to_its_list_and_repeats_shots():
+    choices = [shot.setpoint for shot in logged(uniform(15), hill)]
+    optimiser = Optimiser(problem())
+    optimiser.restrict(choices)
+    _, decisions = run(optimiser, noisy(hill), 40)
+    assert all(decision.setpoint in choices for decision in decisions)
+    assert hill(optimiser.best().setting) > 0.95 * max(map(hill, choices))
+    late = np.mean([hill(decision.setpoint) for decision in decisions[25:]])
+    assert late > 1.3 * np.mean([hill(choice) for choice in choices])
+    assert all(a.setpoint != b.setpoint for a, b in pairwise(decisions[:5]))
