@@ -63,7 +63,8 @@ def goal_by_knob(findings: Findings) -> go.Figure:
             showlegend=not index,
             **panel,
         )
-        figure.update_xaxes(title=plain(name), type="log" if knob.log else "linear", **panel)
+        scale = {"type": "log", "dtick": "D2", "tickformat": "~g"} if knob.log else {}
+        figure.update_xaxes(title=plain(name), **scale, **panel)
     return figure.update_yaxes(title=plain(problem.goals[0].text), col=1)
 
 
@@ -71,7 +72,9 @@ def drift(findings: Findings) -> go.Figure | None:
     """Repeated shots less their setting's mean, through time. None if there are too few."""
     log, settings, group = findings.log, findings.walk.settings, findings.log.grouping[1]
     text = log.problem.goals[0].text
-    deviation = log.values(text) - settings.goal.mean[group]
+    mean = settings.goal.mean[group]
+    is_relative = bool(np.nanmin(mean) > 0)
+    deviation = (log.values(text) - mean) / (mean if is_relative else 1)
     shots = np.flatnonzero(
         (settings.goal.live[group] >= 3) & ~findings.walk.dead & ~np.isnan(deviation)
     )
@@ -79,7 +82,8 @@ def drift(findings: Findings) -> go.Figure | None:
         return None
     trend = pd.Series(deviation[shots]).rolling(max(9, len(shots) // 25), center=True).mean()
     shown, numbers = _thinned(len(shots)), log.numbers[shots]
-    figure = new_figure("shot", f"{text} less its setting's mean", 320)
+    figure = new_figure("shot", "shot less its setting's mean", 320)
+    figure.update_yaxes(tickformat="+.0%" if is_relative else None)
     figure.add_trace(dots(numbers[shown], deviation[shots][shown], "shot", GREY, size=4))
     return figure.add_scatter(
         x=numbers[shown], y=trend[shown], name="running mean", line_color=BLUE

@@ -29,8 +29,20 @@ def levels(values: Floats) -> Floats:
     for count in np.flatnonzero(widest[:-1] > _CLEAR_GAP * widest[1:])[:20]:
         level = np.append(0, np.cumsum(gaps >= widest[count]))[position]
         if _is_jitter(values, level, span, widest[count]):
-            return np.asarray(np.bincount(level, values) / np.bincount(level))[level]
+            return _roundest(values, level, span)[level]
     return values
+
+
+def _roundest(values: Floats, level: Indices, span: float) -> Floats:
+    """For each level, the roundest number that its mean cannot be told from."""
+    counts = np.bincount(level)
+    means: Floats = np.bincount(level, values) / counts
+    jitter = np.sqrt(np.sum((values - means[level]) ** 2) / (len(values) - len(counts)))
+    meant, coarsest = means, -int(np.floor(np.log10(span)))
+    for digits in range(coarsest + _DIGITS, coarsest - 1, -1):
+        rounded = np.round(means, digits) + 0.0
+        meant = np.where(np.abs(rounded - means) <= 3 * jitter / np.sqrt(counts), rounded, meant)
+    return meant
 
 
 def _is_jitter(values: Floats, level: Indices, span: float, gap: float) -> bool:

@@ -32,7 +32,7 @@ def test_jittering_readbacks_are_grouped_in_any_unit_and_order(seed, jitter, uni
     meant = random.permutation(meant) if shuffled else meant
     found = levels((meant + random.normal(0, jitter, len(meant))) * unit)
     assert len(np.unique(found)) == 8
-    np.testing.assert_allclose(found / unit, meant, atol=3 * jitter + 1e-6)
+    np.testing.assert_allclose(found / unit, meant, atol=4 * jitter + 1e-6)
 
 
 @pytest.mark.parametrize(
