@@ -23,7 +23,9 @@ HIDDEN = (48, 48, 48)
 FOLDS, MEMBERS_PER_FOLD = 4, 4
 ENOUGH_CALIBRATION_ROWS = 100
 MAX_HELD_OUT_ROWS = 4000
-RATE, DECAY, BATCH, FOCUS = 0.02, 60.0, 256, 2.0
+RATE, BATCH = 0.02, 256
+DECAY = 30.0  # over the number of rows: a fixed prior on the weights counts for less as rows grow
+FOCUS = 2.0  # the extra chance of being drawn that the run with the highest cutoff has
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ COMPONENTS, LATENT, EXPERTS = 48, 12, 3
 BETA = 3e-4  # the weight of the KL divergence, against the error as a share of the variance
 MAX_SPECTRA = 10_000
 _PROFILE_KNOTS = 12
-STEPS, RATE, DECAY, WIDTH, BULK = 1.0, 0.01, 100.0, 48, 1.0
+RATE, DECAY, WIDTH = 0.01, 100.0, 48
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _fit_autoencoder(components: Tensor, effort: Effort) -> dict[str, Floats]:
 
     steps = max(round(effort.share * np.clip(count / 2, 300, 2000)), 10)
     descent = Descent(start, effort.device)
-    for step in descent.run(loss, steps, 0.01, 0.01):
+    for step in descent.run(loss, steps, RATE, decay=0.01):
         effort.report("Autoencoder", step, steps)
     return descent.arrays()
 
@@ -154,7 +154,7 @@ def _fit_experts(
         total: Tensor = shape + size + 0.02 * stray
         return total.mean(1).sum()
 
-    steps = max(round(STEPS * effort.share * np.clip(count / 3, 200, 1500)), 10)
+    steps = max(round(effort.share * np.clip(count / 3, 200, 1500)), 10)
     descent = Descent(start, effort.device)
     for step in descent.run(loss, steps, RATE, min(DECAY / count, 0.25)):
         effort.report("Experts", step, steps)

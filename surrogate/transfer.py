@@ -51,7 +51,7 @@ _SHIFT_SD = 0.05  # of a range
 _OFFSET_SD = 10.0
 # Logarithms of the sizes expected of the gain, the slopes, the residual and the noise, in standard
 # deviations of the outcome, and how far each may be off.
-_EXPECTED, _LEEWAY = np.log([0.15, 0.08, 0.05, 0.12]), np.array([0.6, 0.7, 0.7, 0.6])
+_EXPECTED, _LEEWAY = np.log([0.04, 0.025, 0.02, 0.12]), np.array([0.9, 0.8, 0.8, 0.6])
 _OUTLIER_SD = 4.0
 _SHAPE_KNOTS = 40
 
