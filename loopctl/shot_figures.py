@@ -67,8 +67,8 @@ def against_forecasts(
 def calibration(graded: pd.DataFrame) -> go.Figure:
     """How often intervals of each width held the shot, and the errors in the order fired.
 
-    `graded` is indexed by the shots fired before. It has each error in `sigmas`, and whether the
-    shot was the `first` at its setting.
+    `graded` is indexed by the shots fired before. It has each error in `sigmas`, and if known,
+    whether the shot was the `first` at its setting.
     """
     figure, (left, right) = new_panels(["Calibration", "Error, in predicted deviations"], 2)
     stated = np.linspace(0, 0.99, 100)
@@ -79,7 +79,10 @@ def calibration(graded: pd.DataFrame) -> go.Figure:
     figure.add_scatter(x=stated, y=held, line={"color": BLUE}, name="live shots", **left)
     figure.update_xaxes(title="stated interval", tickformat=".0%", **left)
     figure.update_yaxes(title="shots inside", tickformat=".0%", **left)
-    for part, name, colour in ((False, "repeat", GREY), (True, "first at its setting", ORANGE)):
-        shots = graded[graded["first"] == part]
+    parts = [(graded, "shot", GREY)]
+    if "first" in graded:
+        first = graded["first"]
+        parts = [(graded[~first], "repeat", GREY), (graded[first], "first at its setting", ORANGE)]
+    for shots, name, colour in parts:
         figure.add_trace(dots(shots.index + 1, shots["sigmas"], name, colour, size=4), **right)
     return figure.update_xaxes(title="shots so far", **right)

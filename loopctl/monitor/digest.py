@@ -81,6 +81,8 @@ class Shots:
         self, file: CampaignFile, results: Iterable[Result], intents: Mapping[int, Intent]
     ) -> None:
         self._file = file
+        results = list(results)
+        self.from_the_start = not results or results[-1].shot_id == len(results)  # with no gap
         self.results = [r for r in results if r.status not in ("withdrawn", "refused")]
         self.ids = np.array([result.shot_id for result in self.results], int)
         self.intents = [intents.get(result.shot_id) for result in self.results]
@@ -162,10 +164,10 @@ class Digest:
 
     def _read(self, record: Lookup, start: Entry) -> None:
         if start != self.start:
-            self.file, self.start = file_at(start, self.folder), start
             self._declared_units = _declared_units(record.events(_EVENTS, after=start.seq))
             warm_start = even_sample(record.highest_shot("earlier"))
             self.earlier = self._read_earlier.read(record, warm_start)
+            self.file, self.start = file_at(start, self.folder), start
         self.highest_shot = record.highest_shot("result")
         wanted = {*self._ids("first"), *self._ids("all"), *self._ids("latest")}
         self.results = self._read_results.read(record, wanted)

@@ -1,5 +1,6 @@
 """What must be readable from across the room. It needs no more than a record's summary."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,10 +44,11 @@ class Headline:
 
 def read_headline(folder: Path) -> Headline:
     status = control.status(folder)
-    state, units = status["state"], status.get("units", {})
+    state, units, best = status["state"], status.get("units", {}), status.get("best") or {}
     with Lookup(folder) as record:
         rate, rate_tile = _rate(status, record)
-        version = f"{record.head()} {state} {status.get('best')} {status.get('goals')}"
+        start = record.last("start")
+        version = f"{record.head()} {state} {best} {status.get('goals')}"
     reasons = [status.get("reason") or _REASONS.get(state)]
     if paused := status.get("paused"):
         reasons.append(paused if state == "paused" else f"Paused: {paused}")
@@ -59,17 +61,30 @@ def read_headline(folder: Path) -> Headline:
         version=version,
         tiles=[_shots(status), rate_tile, *_errors(status), *_goals(status)],
         setting=[
-            Tile(name, number(value, 4), units.get(name, ""))
-            for name, value in (status.get("best") or {}).items()
+            Tile(name, _knob_value(best[name], knob), units.get(name, ""))
+            for name, knob in (start.body["settings"]["knobs"] if start else {}).items()
+            if name in best
         ],
     )
 
 
 def number(value: float, figures: int = 3) -> str:
     """Short enough for a glance: 0.123, 1,230 or 1.23e9."""
-    if 10**figures - 1 <= abs(value) < 1e6:
+    if 10**figures - 1 <= abs(value) < 10 ** max(figures + 1, 6):
         return f"{value:,.0f}"
     return f"{value:.{figures}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+
+def _figures(value: float, resolution: float) -> int:
+    """The significant figures that show a change of `resolution`: at least three."""
+    return min(math.ceil(math.log10(max(abs(value) / resolution, 500))), 10) if resolution else 3
+
+
+def _knob_value(value: float, knob: dict[str, Any]) -> str:
+    """Exact enough to dial in, also where the range is narrow and far from zero."""
+    if knob["values"] or knob["step"]:
+        return number(value, 10)
+    return number(value, _figures(value, (knob["max"] - knob["min"]) / 500))
 
 
 def _sentence(text: str) -> str:
@@ -96,7 +111,7 @@ def _shots(status: dict[str, Any]) -> Tile:
 def _rate(status: dict[str, Any], record: Lookup) -> tuple[float, Tile]:
     """The rate of the last few seconds. That of a whole run would hide a slowdown."""
     mean_rate = status.get("shots_per_s", 0.0)
-    if status["state"] in control.ENDED:
+    if status["state"] in control.ENDED and mean_rate:
         ran = f"ran for {_duration(status.get('elapsed_s', 0))}"
         return 0.0, _rate_tile("mean rate", mean_rate, ran)
     fewest, most = _RATE_SHOTS
@@ -121,11 +136,13 @@ def _goals(status: dict[str, Any]) -> list[Tile]:
     for name, estimate in status.get("goals", {}).items():
         if None in estimate.values():
             continue
-        note = f"95%: {number(estimate['lo'])} to {number(estimate['hi'])}"
+        figures = _figures(estimate["mean"], (estimate["hi"] - estimate["lo"]) / 20)
+        mean, low, high = (number(estimate[end], figures) for end in ("mean", "lo", "hi"))
+        note = f"95%: {low} to {high}"
         note += "" if status["feasible"] else ", but no setting meets the constraints yet"
         note += "" if status["statuses"].get("ok") else ", before any shot"
         unit = status["units"].get(name, "")
-        tiles.append(Tile(f"{name} at the best setting", number(estimate["mean"]), unit, note))
+        tiles.append(Tile(f"{name} at the best setting", mean, unit, note))
     return tiles
 
 

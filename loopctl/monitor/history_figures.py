@@ -83,6 +83,15 @@ def _count_axis(figure: go.Figure, shots: int) -> go.Figure:
     return figure.update_xaxes(tickformat=",d", dtick=1 if shots < 8 else None)
 
 
+def one_legend(figure: go.Figure) -> go.Figure:
+    """List each name once, however many panels it is drawn in."""
+    listed: set[str | None] = {None}
+    for trace in figure.data:
+        trace.showlegend, trace.legendgroup = trace.name not in listed, trace.name
+        listed.add(trace.name)
+    return figure
+
+
 def knob_traces(
     problem: Problem, shots: Shots, best: Mapping[str, float], label: Label
 ) -> go.Figure:
@@ -90,13 +99,11 @@ def knob_traces(
     names = [*problem.knobs, *problem.context]
     columns = 2 if len(names) in (2, 4) else 3
     figure, panels = new_panels([label(name) for name in names], columns, 200)
-    mode, listed = "lines+markers" if len(shots) < 100 else "lines", set()
+    mode = "lines+markers" if len(shots) < 100 else "lines"
 
     def draw(x: object, y: object, name: str, panel: dict[str, int], **line: object) -> None:
         style = {"mode": "lines" if "dash" in line else mode, "marker_size": 4}
-        legend = {"name": name, "legendgroup": name, "showlegend": name not in listed}
-        figure.add_scatter(x=x, y=y, line={"width": 1} | line, **style, **legend, **panel)
-        listed.add(name)
+        figure.add_scatter(x=x, y=y, line={"width": 1} | line, name=name, **style, **panel)
 
     for name, panel in zip(names, panels, strict=True):
         values, knob = shots.values(name), problem.knobs.get(name)
@@ -118,7 +125,7 @@ def knob_traces(
         figure.update_yaxes(range=ends + np.ptp(ends) * np.array([-0.06, 0.06]), **panel)
     for panel in panels[-columns:]:
         figure.update_xaxes(title="shot", **panel)
-    return _count_axis(figure, len(shots)).update_xaxes(nticks=4)
+    return _count_axis(one_legend(figure), len(shots)).update_xaxes(nticks=4)
 
 
 def graded_shots(problem: Problem, shots: Shots, name: str) -> pd.DataFrame:
@@ -127,8 +134,10 @@ def graded_shots(problem: Problem, shots: Shots, name: str) -> pd.DataFrame:
     with np.errstate(divide="ignore", invalid="ignore"):
         measured, middle, _, high = np.log(values) if is_log(problem, shots, name) else values
         sigmas = Z_95 * (measured - middle) / (high - middle)
-    settings = pd.DataFrame([shots.setpoints(knob) for knob in problem.knobs]).T
-    columns = {"sigmas": sigmas, "first": ~settings.duplicated().to_numpy()}
+    columns = {"sigmas": sigmas}
+    if shots.from_the_start:
+        settings = pd.DataFrame({knob: shots.setpoints(knob) for knob in problem.knobs})
+        columns["first"] = ~settings.duplicated().to_numpy()
     return pd.DataFrame(columns, shots.ids - 1)[np.isfinite(sigmas) & (shots.sides(name) == 0)]
 
 
@@ -152,9 +161,8 @@ def pareto_front(
             values = np.concatenate([measured[axis], middle])
             if is_log(problem, shots, goal.text) and (values > 0).any():
                 use_log_axis(update, values[values > 0], **panel)
-        for trace in (measured, points):
-            figure.add_trace(trace.update(showlegend=panel is panels[0]), **panel)
-    return figure.update_layout(margin_t=40)
+        figure.add_trace(measured, **panel).add_trace(points, **panel)
+    return one_legend(figure).update_layout(margin_t=40)
 
 
 def gate_verdicts(shots: Shots) -> go.Figure:
@@ -190,11 +198,12 @@ def learning_curve(lessons: Sequence[Mapping[str, Any]], label: Label) -> go.Fig
                 mode="lines+markers",
                 line={"color": colour, "dash": dash},
                 name=part,
-                showlegend=panel is panels[0],
                 **panel,
             )
         relative = judged[-1]["errors"][name]["relative"]
         title = plain(f"RMS error of {name if relative else label(name)}")
         figure.update_yaxes(title=title, tickformat=".0%" if relative else None, **panel)
-    figure.update_xaxes(title="runs trained on").update_yaxes(rangemode="tozero")
-    return figure.update_layout(margin_t=40)
+    figure.update_xaxes(title="runs trained on", rangemode="tozero").update_yaxes(
+        rangemode="tozero"
+    )
+    return one_legend(figure).update_layout(margin_t=40)

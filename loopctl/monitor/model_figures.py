@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from loopctl.monitor.digest import Shots
-from loopctl.monitor.history_figures import Label
+from loopctl.monitor.history_figures import Label, one_legend
 from loopctl.monitor.model import Model, View
 from loopctl.monitor.spectrum import LatestSpectrum
 from loopctl.optimiser.space import Floats
@@ -35,7 +35,7 @@ def slices(
 ) -> go.Figure:
     """`quantity` over each pair of knobs, through the best setting, with the settings fired."""
     alone = len(pairs) == 1
-    figure, panels = new_panels([""] * len(pairs), 3, 380 if alone else 300)
+    figure, panels = new_panels([""] * len(pairs), 3, 360 if alone else 300)
     log, space, drawn = model.is_log(quantity), model.space, []
     fired = _settings_fired(model, shots)
     offsets = np.abs(space.to_points(fired) - space.to_points(model.through[None]))
@@ -56,15 +56,14 @@ def slices(
         near = (np.delete(offsets, shown, 1) <= _NEAR).all(1)
         rim = {"color": INK, "width": 1}
         marks = [
-            dots(*fired[~near][:, shown].T, "shot elsewhere", INK, size=4, opacity=0.4),
-            dots(*fired[near][:, shown].T, "shot near this plane", "white", size=6, line=rim),
+            dots(*fired[~near][:, shown].T, "far shot", INK, size=4, opacity=0.4),
+            dots(*fired[near][:, shown].T, "near shot", "white", size=6, line=rim),
             dots(*model.through[shown, None], "best", VERMILION, symbol="star", size=16, line=rim),
         ]
-        if model.ensemble:
+        if not view.admitted.all():
             marks.append(dots([None], [None], "gated", REJECTED_COLOUR, symbol="square", size=12))
         for mark in marks:
-            legend = {"showlegend": panel is panels[0], "legendgroup": mark.name}
-            figure.add_trace(mark.update(**legend, cliponaxis=False), **panel)
+            figure.add_trace(mark.update(cliponaxis=False), **panel)
         for update, name, along in zip(
             (figure.update_xaxes, figure.update_yaxes), pair, (x, y), strict=True
         ):
@@ -74,7 +73,7 @@ def slices(
             else:
                 update(range=_edges(along), **panel)
     colours = colour_axis(np.concatenate([z.ravel() for z in drawn]), label(quantity), log)
-    return figure.update_layout(coloraxis=colours, margin_t=50)
+    return one_legend(figure).update_layout(coloraxis=colours, margin_t=50)
 
 
 def _edges(centres: Floats) -> Floats:
@@ -102,20 +101,16 @@ def profiles(model: Model, quantity: str, shots: Shots, label: Label) -> go.Figu
     figure, panels = new_panels([""] * len(along), columns, 380 if len(along) == 1 else 230)
     fired = np.column_stack([shots.values(name) for name in space.names])
     offsets = np.abs(space.to_points(fired) - space.to_points(model.through[None]))
-    measured, listed, heights = shots.values(quantity), set(), []
+    measured, heights = shots.values(quantity), []
     for index, (panel, (name, (x, view))) in enumerate(zip(panels, along.items(), strict=True)):
         near = np.flatnonzero(~(np.delete(offsets, index, 1) > _NEAR / 2).any(1))
         near = near[:: len(near) * len(along) // (2 * _MAX_SETTINGS) + 1]
         traces = [
             *_curve(x, view),
-            dots(
-                fired[near, index], measured[near], "shot near this line", INK, size=4, opacity=0.5
-            ),
+            dots(fired[near, index], measured[near], "near shot", INK, size=4, opacity=0.5),
         ]
         for trace in traces:
-            trace.update(showlegend=trace.name not in listed, legendgroup=trace.name)
             figure.add_trace(trace, **panel)
-            listed.add(trace.name)
         figure.update_xaxes(title=plain(label(name)), **panel)
         if _is_log_knob(model, name):
             use_log_axis(figure.update_xaxes, x, **panel)
@@ -129,7 +124,8 @@ def profiles(model: Model, quantity: str, shots: Shots, label: Label) -> go.Figu
             use_log_axis(figure.update_yaxes, ends)
             ends = np.log10(ends)
         figure.update_yaxes(range=ends + np.ptp(ends) * np.array([-0.1, 0.15]))
-    return figure.update_yaxes(title=plain(label(quantity)), col=1).update_layout(margin_t=40)
+    figure.update_yaxes(title=plain(label(quantity)), col=1)
+    return one_legend(figure).update_layout(margin_t=40)
 
 
 def _curve(x: Floats, view: View) -> list[go.Scatter]:

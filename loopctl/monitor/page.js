@@ -84,7 +84,10 @@ function layOut(panels) {
   const [wide, narrow] = [true, false].map((width) => panels.filter((p) => p.wide === width));
   const alone = [...wide.slice(narrow.length), ...narrow.slice(wide.length)];
   panels.forEach((panel, i) => {
-    nodes[i].className = alone.includes(panel) ? "whole" : panel.wide ? "wide" : "";
+    const className = alone.includes(panel) ? "whole" : panel.wide ? "wide" : "";
+    // Plotly follows the window's size, but not its own box's, so the figures are made anew.
+    if (nodes[i].className !== className) cards.get(panel.key).kinds = null;
+    nodes[i].className = className;
   });
   const shown = [...byId("panels").children];
   if (nodes.length !== shown.length || nodes.some((node, i) => node !== shown[i])) {

@@ -28,7 +28,8 @@ _SPANS: dict[Span, str] = {
     "first": f"first {END_SHOTS}",
 }
 _REPORTED_KNOBS = 4
-_TABLE_ROWS = 12
+_PARETO_ROWS = 8
+_EVENT_ROWS = 12
 _FEWEST_GRADED = 5
 
 
@@ -152,6 +153,9 @@ class Panels:
         for text in texts:
             yield history_figures.outcome_by_shot(file, shots, text, self._digest.label)
         yield from notes
+        if notes and not choices.can_pick and len(first := self._of("first")):
+            yield history_figures.outcome_by_shot(file, first, texts[0], self._digest.label)
+            yield "The first shots, each of them."
 
     def _knobs(self, choices: Choices) -> Iterator[Any]:
         digest, (shots, notes) = self._digest, self._span(choices)
@@ -203,7 +207,11 @@ class Panels:
         from loopctl.monitor.model_figures import spectrum_on_band
         from loopctl.monitor.spectrum import latest_spectrum
 
-        latest = latest_spectrum(self._digest, self._model)
+        try:
+            model = self._model
+        except InputError:  # the model's own panel says why
+            model = None
+        latest = latest_spectrum(self._digest, model)
         if latest is None:
             yield "No measured shot has a spectrum with an energy axis yet."
             return
@@ -217,7 +225,7 @@ class Panels:
         yield history_figures.pareto_front(digest.file, self._of("all"), front, digest.label)
         rows = [
             {name: estimate["mean"] for name, estimate in point["goals"].items()} | point["best"]
-            for point in front[:: len(front) // _TABLE_ROWS + 1]
+            for point in front[:: len(front) // _PARETO_ROWS + 1]
         ]
         yield pd.DataFrame(rows).rename(columns=digest.label)
 
@@ -283,7 +291,7 @@ class Panels:
         rows = []
         # A stuck stage can complain of every shot, which would push all else off the list.
         runs = groupby(self._digest.events, lambda e: e.body["name"] == "readback" or -e.seq)
-        for _, run in islice(runs, _TABLE_ROWS if choices.can_pick else None):
+        for _, run in islice(runs, _EVENT_ROWS if choices.can_pick else None):
             newest, *older = run
             body, when = newest.body, time.localtime(newest.time_s)
             message = body["message"] or body.get("error") or ""

@@ -17,6 +17,7 @@ from surrogate.features import CUTOFF
 
 _WITNESSES = 79  # so that the second lowest and the second highest bound 95%
 _FEWEST_WITNESSES = 4
+_SPARE = 12
 _POINTS = 400
 _FRACTIONS = np.linspace(0.15, 0.95, 24) ** 2  # of the cutoff, where two shapes are compared
 
@@ -41,7 +42,7 @@ class LatestSpectrum(NamedTuple):
 def _with_spectra(digest: Digest) -> list[Result]:
     """The latest shots that have a spectrum."""
     measured = (r for r in digest.results.values() if r.status == "ok" and r.spectrum is not None)
-    return [result for result in measured if result.energy_mev is not None][-_WITNESSES - 1 :]
+    return [result for result in measured if result.energy_mev is not None][-_WITNESSES - _SPARE :]
 
 
 def latest_spectrum(digest: Digest, model: Model | None) -> LatestSpectrum | None:
@@ -60,9 +61,11 @@ def latest_spectrum(digest: Digest, model: Model | None) -> LatestSpectrum | Non
             bins = slice(min(len(energy_mev), len(signal)))
             spectra.append(MeasuredSpectrum(energy_mev[bins], signal[bins], digest.file.diagnostic))
     latest = spectra[-1]
-    usable = [i for i, spectrum in enumerate(spectra) if len(spectrum.signal) > 1]
+    # A blank frame is a dead shot, and says nothing of what a live one looks like.
+    usable = [i for i, each in enumerate(spectra[:-1]) if np.count_nonzero(each.signal) > 1]
     band = None
-    if len(usable) > _FEWEST_WITNESSES and len(latest.signal) > 1:
+    if len(usable) >= _FEWEST_WITNESSES and len(latest.signal) > 1:
+        usable = [*usable[-_WITNESSES:], -1]
         band = _band([results[i] for i in usable], [spectra[i] for i in usable], model)
     return LatestSpectrum(results[-1].shot_id, latest.energy_mev, latest.signal, band)
 
