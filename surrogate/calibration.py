@@ -36,6 +36,11 @@ def calibrated_noise(log_noise: Array, weights: Mapping[str, Array]) -> Array:
     return xp.exp(2 * (weights["noise_offset"] + weights["noise_slope"] * bounded))
 
 
+def distance_variance(novelty: Array, edge: Array) -> Array:
+    """The epistemic variance that distance from the runs adds: next to none until their edge."""
+    return edge * 2 * novelty**2 / (1 + novelty)
+
+
 def fit_variances(
     residual: Floats, disagreement: Floats, log_noise: Floats, fixed: Floats, gain: float | None
 ) -> tuple[float, float, float, float]:
@@ -60,10 +65,10 @@ def fit_variances(
         away = (guess - (typical, 0.7, 0.7, 1.6)) / (1.5, 0.3, 0.5, 0.8)
         return float(each.sum() + normaliser + 0.5 * away @ away)
 
-    gains = (0.0, 3.0) if gain is None else (np.log(gain),) * 2
-    bounds = [(-7.0, 2.0), (0.0, 1.5), gains, (0.0, 4.0)]
+    gains = (-1.0, 3.0) if gain is None else (np.log(gain),) * 2
+    bounds = [(-7.0, 2.0), (0.0, 1.5), gains, (0.4, 4.0)]
     level, slope, log_gain, log_excess = minimize(
-        cost, [np.clip(typical, -7, 2), 0.7, gains[0], 1.6], bounds=bounds
+        cost, [np.clip(typical, -7, 2), 0.7, np.clip(0, *gains), 1.6], bounds=bounds
     ).x
     return level - slope * centre, slope, float(np.exp(log_gain)), 2 + float(np.exp(log_excess))
 
@@ -110,7 +115,7 @@ def calibrate(held: HeldOut, novelty: Floats, rejected_share: float) -> dict[str
         edge = gain * np.quantile(held.disagreement[:, k], 0.95) + 1e-8
         # Where the runs end, the doubt is at least the model's typical error.
         edge = max(edge, 2.2 * np.median(held.residual[:, k] ** 2))
-        offset, slope, _, dof = fit_variances(*sample, edge * novelty[kept], gain)
+        offset, slope, _, dof = fit_variances(*sample, distance_variance(novelty[kept], edge), gain)
         low, high = np.quantile(held.log_noise[:, k], (0.005, 0.995))
         columns.append((offset, slope, low, high, gain, edge, dof))
     names = ("noise_offset", "noise_slope", "noise_low", "noise_high", "gain", "edge", "dof")

@@ -12,10 +12,11 @@ from surrogate.arrays import Floats, under_prefix, with_prefix
 from surrogate.calibration import HeldOut, calibrate, sparsest_density
 from surrogate.descent import Descent
 from surrogate.examples import CALIBRATION, TRAIN, Examples, setting_groups
-from surrogate.features import CUTOFF, InputMap, standardisation, standardise
+from surrogate.features import CUTOFF, FLUX, InputMap, standardisation, standardise
 from surrogate.networks import new_stack, run_stack
 from surrogate.scalars import mean_and_variance, split_heads
 from surrogate.scale import Scale
+from surrogate.spectra import FLUX_THRESHOLD_MEV
 from surrogate.support import Support, new_support
 
 MEMBERS = 8
@@ -161,9 +162,9 @@ class _Fit:
             if step in checks:
                 now = descent.arrays()
                 error = np.abs(self.target[self.held] - self.rehearse(now)[0])
-                error = np.nansum(error**1.5, 0)
+                error = np.nansum(error, 0)
                 # Later steps win near ties: they are the less noisy.
-                better = np.resize(error < 1.01 * lowest, len(chances))
+                better = np.resize(error < 1.02 * lowest, len(chances))
                 lowest = np.fmin(lowest, error)
                 for name, array in now.items():
                     networks[name][better] = array[better]
@@ -226,6 +227,7 @@ def fit_scalars(
     arrays = (
         with_prefix("features", standard)
         | with_prefix("outcomes", outcomes)
+        | with_prefix("flux_rule", _flux_rule(examples, scales, fit.floor))
         | with_prefix("networks", final)
         | with_prefix("support", new_support(unit[trained], effort.rng) | {"sparsest": sparsest})
         | with_prefix("calibration", calibrate(held, novelty, rejected_share))
@@ -233,6 +235,23 @@ def fit_scalars(
     predicted = np.full(y.shape, np.nan)
     predicted[fit.held] = outcomes["mean"] + outcomes["sd"] * mean
     return arrays, predicted
+
+
+def _flux_rule(examples: Examples, scales: Mapping[str, Scale], floor: Floats) -> dict[str, Floats]:
+    """What ties flux to cutoff, if the rows show that it counts only protons over the threshold."""
+    columns = dict(zip(examples.outputs, examples.y.T, strict=True))
+    if not (CUTOFF in columns and FLUX in columns and scales[CUTOFF].log and scales[FLUX].floor):
+        return {}
+    short = columns[FLUX][columns[CUTOFF] < FLUX_THRESHOLD_MEV]
+    if not len(short) or (short > 0).any():
+        return {}
+    names = np.array(examples.outputs)
+    no_flux = floor[names == FLUX] - 0.01
+    return {
+        "is_cutoff": 1.0 * (names == CUTOFF),
+        "is_flux": 1.0 * (names == FLUX),
+        "no_flux": no_flux,
+    }
 
 
 def _rehearse_support(

@@ -1,14 +1,26 @@
 """The scalar branches: for each outcome, an ensemble of networks with a mean and a noise head."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from surrogate.arrays import Array, Floats, Weights, namespace, under_prefix, working_precision
-from surrogate.calibration import calibrated_noise, gate_spread
+from surrogate.arrays import (
+    Array,
+    Floats,
+    Weights,
+    namespace,
+    sigmoid,
+    under_prefix,
+    working_precision,
+)
+from surrogate.calibration import calibrated_noise, distance_variance, gate_spread
 from surrogate.correction import correct
 from surrogate.features import InputMap, standardise
 from surrogate.networks import run_stack
+from surrogate.spectra import FLUX_THRESHOLD_MEV
 from surrogate.support import Support
+
+_THRESHOLD_WIDTH = 0.005  # in ln(cutoff)
 
 
 class Belief(NamedTuple):
@@ -45,6 +57,7 @@ class ScalarBranches:
                 **under_prefix("features", arrays),
                 **under_prefix("outcomes", arrays),
                 **under_prefix("calibration", arrays),
+                **under_prefix("flux_rule", arrays),
             }
         )
 
@@ -60,13 +73,22 @@ class ScalarBranches:
         outputs = run_stack(self.networks.like(x), self.network_inputs(x))
         return split_heads(outputs, len(self.constants.arrays["sd"]))
 
+    def _zero_unreached_flux(self, mean: Array) -> Array:
+        """Lower the `[n, k]` standardised flux to its floor where the cutoff is under 1 MeV."""
+        w = self.constants.like(mean)
+        if "is_flux" not in w:
+            return mean
+        log_cutoff = ((w["mean"] + w["sd"] * mean) * w["is_cutoff"]).sum(1)
+        short = sigmoid((math.log(FLUX_THRESHOLD_MEV) - log_cutoff) / _THRESHOLD_WIDTH)
+        return mean - w["is_flux"] * short[:, None] * (mean - w["no_flux"])
+
     def _on_model_scale(self, standardised: Array) -> Array:
         w = self.constants.like(standardised)
         return namespace(standardised).maximum(w["mean"] + w["sd"] * standardised, w["floor"])
 
     def mean(self, x: Array) -> Array:
         """The `[n, k]` mean alone, which needs no distances."""
-        mean = self._heads(x)[0].mean(0)
+        mean = self._zero_unreached_flux(self._heads(x)[0].mean(0))
         if self._correction.arrays:
             mean = correct(self.input_map.to_unit(x), mean, self._correction.like(x))[0]
         return self._on_model_scale(mean)
@@ -80,8 +102,9 @@ class ScalarBranches:
         unit = self.input_map.to_unit(x)
         novelty = self.support.novelty(unit)
         spread = gate_spread(disagreement, noise, novelty, w)
-        variance = w["gain"] * disagreement + w["edge"] * novelty[:, None]
+        variance = w["gain"] * disagreement + distance_variance(novelty[:, None], w["edge"])
         deviations = (means - mean) / disagreement**0.5
+        mean = self._zero_unreached_flux(mean)
         if self._correction.arrays:
             tuning = self._correction.like(x)
             mean, added, draws = correct(unit, mean, tuning)

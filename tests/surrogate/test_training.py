@@ -55,7 +55,7 @@ def test_zeros_are_below_detection_and_blank_rows_are_counted(caplog):
 def test_physics_features_apply_as_far_as_their_inputs_are_there(toy_model):
     assert len(toy_model.inputs) + len(toy_model.card.features) == 12
     model = train(toy.runs(30), ["a0", "tau_fs"], effort=0.05)
-    assert model.card.features == ("gamma", "wilks_temperature", "fluence")
+    assert model.card.features == ("gamma", "wilks_temperature")
 
 
 def test_spectra_are_learned_from_a_noisy_descending_uneven_axis():
