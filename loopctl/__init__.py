@@ -16,6 +16,7 @@ _HOMES = {
     "Ensemble": "surrogate.ensemble",
     "EnsembleModel": "loopctl.optimiser.botorch_ensemble",
     "EpicsDevice": "adapters.epics.device",
+    "FunctionDevice": "adapters.link.device",
     "Generator": "loopctl.generator",
     "InputError": "surrogate.errors",
     "Knob": "adapters.protocol",

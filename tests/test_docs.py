@@ -45,3 +45,8 @@ def test_help_and_import_load_no_heavy_library():
     )
     ran = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True)
     assert ran.stdout.splitlines()[-1] == "set()"
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert [name for name in loopctl.__all__ if not re.search(rf"`{name}\b", reference)] == []
