@@ -7,7 +7,7 @@ from typing import Any
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation
-from surrogate.examples import Table, table_name, tables_of
+from surrogate.examples import Table, table_names, tables_of
 from surrogate.features import PHYSICS_INPUTS
 from surrogate.figures import report
 from surrogate.figures.page import Section, write_page
@@ -56,8 +56,9 @@ def evaluate_model(
         check_page_name(Path(page))
     evaluations = [Evaluation(ensemble, table) for table in tables_of(tables)]
     first = evaluations[0]
-    by_table = {table_name(each.table): each.figures() for each in evaluations}
-    result: dict[str, Any] = by_table[table_name(first.table)] | {
+    names = table_names([each.table for each in evaluations])
+    by_table = {name: each.figures() for name, each in zip(names, evaluations, strict=True)}
+    result: dict[str, Any] = by_table[names[0]] | {
         "model_hash": ensemble.hash,
         "tables": by_table,
     }

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from surrogate.arrays import Array, Floats, namespace
 
 LEVEL = 0.95
-DEFAULT_REJECTED_SHARE = 0.05
+_ENOUGH_REPEATS = 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,23 @@ def fit_variances(
         cost, [np.clip(typical, -7, 2), 0.7, np.clip(0, *gains), 1.6], bounds=bounds
     ).x
     return level - slope * centre, slope, float(np.exp(log_gain)), 2 + float(np.exp(log_excess))
+
+
+def noise_share(values: Floats, groups: Array, noise_sd: Floats) -> float:
+    """How much of the fitted noise variance the repeats of a setting really show.
+
+    The rest is structure that the networks miss, which more runs could resolve. All arguments are
+    `[n]`, for one outcome. With under `_ENOUGH_REPEATS` repeated settings the answer is one.
+    """
+    from scipy.special import digamma
+
+    scatter = pd.Series(values / noise_sd).groupby(groups).agg(["var", "count"])
+    scatter = scatter[scatter["var"] > 1e-8]
+    if len(scatter) < _ENOUGH_REPEATS:
+        return 1.0
+    half = (scatter["count"] - 1) / 2
+    unbiased = np.log(scatter["var"]) - digamma(half) + np.log(half)
+    return min(float(np.exp(np.average(unbiased, weights=half))), 1.0)
 
 
 def upper_quantile(values: Floats, share_above: float, log_density: Floats) -> float:

@@ -13,8 +13,9 @@ from surrogate.arrays import Array, Floats, in_chunks, namespace, under_prefix
 from surrogate.calibration import LEVEL, calibrated_noise, half_width
 from surrogate.errors import InputError
 from surrogate.examples import Examples, Table, as_frame, source_of
-from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, InputMap
+from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMap
 from surrogate.gate import Gate
+from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scalars import Belief, ScalarBranches
 from surrogate.spectrum import LOWEST_SPEED, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model
@@ -175,7 +176,9 @@ class Ensemble:
                     f"{source_of(frame)}, {place(frame, frame.index[wrong.argmax()])}: {name} is "
                     f"{column[wrong][0]:g}, which is not physical. Give a positive value."
                 )
-        for name, value in self.constants.items():
+        is_standard = self.inputs == PHYSICS_INPUTS
+        assumed = {WAVELENGTH: STANDARD_WAVELENGTH_UM} if is_standard else {}
+        for name, value in (assumed | self.constants).items():
             if has_column(frame, name) and not np.allclose(
                 find_columns(frame, [name]), value, atol=0
             ):
@@ -208,6 +211,7 @@ class Ensemble:
         x = self.settings(frame)
         belief = self.belief(x)
         columns: dict[str, Any] = dict(zip(self.inputs, x.T, strict=True))
+        columns |= dict(find_columns(frame, [c for c in self.constants if has_column(frame, c)]))
         values = [self.in_units(each) for each in (belief.mean, *self.interval(belief, level))]
         for k, name in enumerate(self.outputs):
             for suffix, value in zip(("", "_lo", "_hi"), values, strict=True):

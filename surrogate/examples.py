@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from surrogate.arrays import Floats
 from surrogate.errors import InputError
-from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS
+from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH
 from surrogate.scale import OUTCOME_WORDS
 from surrogate.tables import find_columns, find_header, has_column, place, plain_name, read_table
 
@@ -90,6 +90,12 @@ def table_name(frame: pd.DataFrame) -> str:
     return Path(frame.attrs.get("source", "table")).name
 
 
+def table_names(frames: Sequence[pd.DataFrame]) -> list[str]:
+    """`table_name` of each, numbered where two would be the same."""
+    names = [table_name(frame) for frame in frames]
+    return [name if names.count(name) == 1 else f"{name} ({i})" for i, name in enumerate(names, 1)]
+
+
 def describe_table(frame: pd.DataFrame) -> dict[str, Any]:
     """A table's name and size, a hash of its numbers, and the solver versions that it names."""
     numbers = np.ascontiguousarray(frame.select_dtypes("number").to_numpy(float, na_value=np.nan))
@@ -133,7 +139,9 @@ def choose_columns(
         physics = [name for name in physics if find_header(frame, name) not in taken]
         taken |= {find_header(frame, n) for n in [*physics, CUTOFF, FLUX] if has_column(frame, n)}
         others = [name for name in free if find_header(frame, name) not in taken]
-        inputs = physics if len(physics) == len(PHYSICS_INPUTS) else physics + others
+        if len(physics) == len(PHYSICS_INPUTS):  # then the other columns describe the solver
+            others = [WAVELENGTH] if has_column(frame, WAVELENGTH) else []
+        inputs = physics + others
         if not inputs:
             raise InputError(f"{source_of(frame)} has no numeric column left to be an input.")
         logger.info("Inputs: %s. Choose others with --inputs.", ", ".join(inputs))

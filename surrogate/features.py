@@ -9,7 +9,7 @@ from surrogate.arrays import Array, Floats, Weights, namespace
 from surrogate.scale import TINY, Scale
 
 PHYSICS_INPUTS = ("a0", "tau_fs", "n0_nc", "thickness_um", "preplasma_um")
-CUTOFF, FLUX = "e_max_mev", "flux_per_m2"
+CUTOFF, FLUX, WAVELENGTH = "e_max_mev", "flux_per_m2", "wavelength_um"
 
 
 def _saturated(ratio: Array, onset: float) -> Array:

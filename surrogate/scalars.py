@@ -103,6 +103,8 @@ class ScalarBranches:
         novelty = self.support.novelty(unit)
         spread = gate_spread(disagreement, noise, novelty, w)
         variance = w["gain"] * disagreement + distance_variance(novelty[:, None], w["edge"])
+        if "noise_share" in w:
+            variance, noise = variance + (1 - w["noise_share"]) * noise, w["noise_share"] * noise
         deviations = (means - mean) / disagreement**0.5
         mean = self._zero_unreached_flux(mean)
         if self._correction.arrays:

@@ -1,7 +1,7 @@
 """Training an ensemble on any table."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from surrogate.arrays import Floats, under_prefix, with_prefix
+from surrogate.calibration import noise_share
 from surrogate.descent import find_device
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
-from surrogate.evaluation import evaluate, outcome_figures
+from surrogate.evaluation import evaluate, on_scale, outcome_figures
 from surrogate.examples import (
     CALIBRATION,
     TEST,
@@ -28,7 +29,7 @@ from surrogate.examples import (
     set_constants_aside,
     setting_groups,
     source_of,
-    table_name,
+    table_names,
     tables_of,
 )
 from surrogate.features import CUTOFF, InputMap, applicable_features
@@ -88,6 +89,7 @@ def train(
         outputs = (*outputs, CUTOFF)
 
     examples = read_examples(frame, inputs, outputs)
+    with_repeats = examples.where(examples.split != TEST)
     examples = _assign_calibration(examples.where(examples.split <= CALIBRATION), plan.rng)
     _check_size(examples, source_of(frame))
     examples, constants = set_constants_aside(examples)
@@ -98,7 +100,7 @@ def train(
     earlier = {} if start is None else start.arrays
     arrays, held_out = fit_scalars(examples, input_map, card.scales, rejected_share, plan, earlier)
     arrays |= {"runs.x": examples.x, "runs.y": examples.y, "runs.split": examples.split * 1.0}
-    ensemble = Ensemble(card, arrays)
+    ensemble = _separate_noise(Ensemble(card, arrays), with_repeats, earlier)
     if row_spectra is not None:
         ensemble = _add_spectrum(ensemble, examples, row_spectra, held_out, plan)
 
@@ -112,6 +114,22 @@ def train(
     }
     figures = _test_figures(ensemble, parts, examples, held_out)
     return ensemble.described(provenance=provenance, test_figures=figures)
+
+
+def _separate_noise(ensemble: Ensemble, rows: Examples, earlier: Mapping[str, Floats]) -> Ensemble:
+    """Let repeated settings say how much of the unexplained scatter is noise. Intervals stay."""
+    x = rows.x[:, [rows.inputs.index(name) for name in ensemble.inputs]]
+    groups = setting_groups(x)
+    _, first, count = np.unique(groups, return_index=True, return_counts=True)
+    repeated = count[groups] > 1
+    noise_sd = ensemble.noise_sd(x[first[groups[repeated]]])
+    shares = [
+        noise_share(on_scale(ensemble, k, y[repeated]), groups[repeated], noise_sd[:, k])
+        for k, y in enumerate(rows.y.T)
+    ]
+    name = "calibration.noise_share"
+    found = np.array(shares, np.float32) if min(shares) < 1 else earlier.get(name)
+    return ensemble if found is None else Ensemble(ensemble.card, ensemble.arrays | {name: found})
 
 
 def _add_spectrum(
@@ -147,8 +165,8 @@ def _test_figures(
 ) -> dict[str, Any]:
     """Figures on each table's test rows. Without any, those of the rows held out to calibrate."""
     figures = {
-        table_name(part): evaluate(ensemble, part)
-        for part in parts
+        name: evaluate(ensemble, part)
+        for name, part in zip(table_names(parts), parts, strict=True)
         if (read_split(part) == TEST).sum() > 1
     }
     outcomes = {

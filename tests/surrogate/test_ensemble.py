@@ -96,6 +96,13 @@ def test_a_bad_setting_is_refused_with_its_row(toy_model, value, message):
         toy_model.predict(FRESH[:2].assign(a0=[5.0, value]))
 
 
+def test_another_wavelength_is_not_ignored_in_silence(toy_model, caplog):
+    toy_model.predict(FRESH[:2].assign(wavelength_um=0.8))
+    assert not caplog.text
+    toy_model.predict(FRESH[:2].assign(wavelength_um=1.053))
+    assert "wavelength_um was always 0.8" in caplog.text
+
+
 def test_the_covariance_is_largest_far_from_the_runs_and_local(toy_model):
     x = np.r_[X[:50], X[:50] * 1.001, X[:50] * [30, 1, 1, 1, 1]]
     here, beside, far = np.split(EpistemicCovariance(toy_model, "e_max_mev").features(x), 3)

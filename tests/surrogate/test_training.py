@@ -35,6 +35,19 @@ def test_pure_noise_is_not_learned():
     assert model.predict(own_table(300, seed=1)).tilt.std() < 0.5
 
 
+def test_repeats_tell_noise_from_structure_too_fine_to_learn():
+    def runs(count, seeds):
+        table = pd.concat([own_table(count, seed=seeds)] * seeds, ignore_index=True)
+        noise = np.random.default_rng(0).normal(0, 0.03, len(table))
+        return table.assign(tilt=table.pressure - 2 + 0.2 * np.sin(1e4 * table.pressure) + noise)
+
+    table = pd.concat([runs(150, 1), runs(30, 4).assign(split="repeat")])
+    model = train(table, outputs=["tilt"], effort=0.5)
+    belief = model.belief(model.settings(table))
+    assert np.median(belief.noise_sd) == pytest.approx(0.03, rel=0.25)
+    assert np.median(belief.epistemic_sd) == pytest.approx(0.2 / np.sqrt(2), rel=0.3)
+
+
 def test_test_rows_have_no_say_and_a_seed_repeats():
     table = own_table(80).assign(split=["train"] * 60 + ["test"] * 20)
     changed = table.assign(tilt=table.tilt.where(table.split == "train", 99.0))
