@@ -85,4 +85,4 @@ def calibration(graded: pd.DataFrame) -> go.Figure:
         parts = [(graded[~first], "repeat", GREY), (graded[first], "first at its setting", ORANGE)]
     for shots, name, colour in parts:
         figure.add_trace(dots(shots.index + 1, shots["sigmas"], name, colour, size=4), **right)
-    return figure.update_xaxes(title="shots so far", **right)
+    return figure.update_xaxes(title="shots so far", tickformat=",d", nticks=6, **right)

@@ -71,7 +71,8 @@ class _Entries(Generic[Kept]):
 
 
 def _result(body: dict[str, Any]) -> Result:
-    return Result(**body | {"details": {}, "message": ""})  # these can be of any size
+    del body["details"], body["message"]  # these can be of any size
+    return Result(**body)
 
 
 class Shots:
@@ -104,6 +105,11 @@ class Shots:
         columns = {n: np.array([row.get(n) for row in self._rows], float) for n in expression.names}
         values = expression.evaluate(columns) + np.zeros(len(self))
         return np.where(np.isfinite(values), values, np.nan)
+
+    def settings(self) -> NDArray[np.float64]:
+        """`[n, size]`: the knobs as read back, then the context."""
+        names = (*self._file.knobs, *self._file.context)
+        return np.column_stack([self.values(name) for name in names]).astype(np.float64)
 
     def setpoints(self, name: str) -> Floats:
         return np.array([result.setpoint.get(name) for result in self.results], float)

@@ -24,6 +24,7 @@ from surrogate.figures.style import (
     new_figure,
     new_panels,
     plain,
+    translucent,
     use_log_axis,
 )
 
@@ -31,6 +32,7 @@ Label = Callable[[str], str]  # a name with its unit
 
 _CROWDED = 600  # shots, beyond which each one's own interval would fill the figure
 _SMOOTHED_OVER = 15
+_MAX_DOTS = 2500
 Z_95 = NormalDist().inv_cdf(0.975)
 
 
@@ -87,9 +89,14 @@ def one_legend(figure: go.Figure) -> go.Figure:
     """List each name once, however many panels it is drawn in."""
     listed: set[str | None] = {None}
     for trace in figure.data:
-        trace.showlegend, trace.legendgroup = trace.name not in listed, trace.name
-        listed.add(trace.name)
+        trace.showlegend = trace.name not in listed and len(trace.x) > 0
+        trace.legendgroup = trace.name
+        listed.add(trace.name if trace.showlegend else None)
     return figure
+
+
+def grid_columns(panels: int) -> int:
+    return 2 if panels == 4 else min(panels, 3 if panels <= 9 else 4)
 
 
 def knob_traces(
@@ -97,22 +104,25 @@ def knob_traces(
 ) -> go.Figure:
     """Each knob across its whole range, and each context value."""
     names = [*problem.knobs, *problem.context]
-    columns = 2 if len(names) in (2, 4) else 3
+    columns = grid_columns(len(names))
     figure, panels = new_panels([label(name) for name in names], columns, 200)
-    mode = "lines+markers" if len(shots) < 100 else "lines"
+    mode, shown = "lines+markers" if len(shots) < 100 else "lines", slice(None)
+    if len(shots) > _CROWDED:  # lines would merge into a block, and dots are slow to draw
+        mode, shown = "markers", slice(None, None, len(shots) * len(names) // _MAX_DOTS + 1)
+    ids = shots.ids[shown]
 
     def draw(x: object, y: object, name: str, panel: dict[str, int], **line: object) -> None:
-        style = {"mode": "lines" if "dash" in line else mode, "marker_size": 4}
+        style = {"mode": "lines" if "dash" in line else mode, "marker_size": 3}
         figure.add_scatter(x=x, y=y, line={"width": 1} | line, name=name, **style, **panel)
 
     for name, panel in zip(names, panels, strict=True):
         values, knob = shots.values(name), problem.knobs.get(name)
         if knob is None:
-            draw(shots.ids, values, "context", panel, color=GREEN)
+            draw(ids, values[shown], "context", panel, color=GREEN)
             continue
         if not np.array_equal(values, told := shots.setpoints(name), equal_nan=True):
-            draw(shots.ids, values, "readback", panel, color=ORANGE)
-        draw(shots.ids, told, "setpoint", panel, color=BLUE)
+            draw(ids, values[shown], "readback", panel, color=ORANGE)
+        draw(ids, told[shown], "setpoint", panel, color=BLUE)
         if name in best:
             draw(
                 shots.ids[[0, -1]], [best[name]] * 2, "best", panel, color=INK, dash="dot", width=2
@@ -148,13 +158,15 @@ def pareto_front(
     pairs = list(combinations(problem.goals, 2))
     figure, panels = new_panels([""] * len(pairs), 1, 360)
     for panel, pair in zip(panels, pairs, strict=True):
-        measured = dots(*(shots.values(goal.text) for goal in pair), "shot", GREY, size=4)
-        points = dots(None, None, "front", BLUE, size=9)
+        measured = dots(
+            shots.values(pair[0].text), shots.values(pair[1].text), "shot", GREY, size=4
+        )
+        points = dots(None, None, "front", BLUE, size=7)
         for goal, axis in zip(pair, "xy", strict=True):
             ends = [[p["goals"][goal.text][end] for end in ("mean", "lo", "hi")] for p in front]
             middle, low, high = np.array(ends, float).reshape(-1, 3).T
             bars = {"array": high - middle, "arrayminus": middle - low, "thickness": 1, "width": 0}
-            points.update({axis: middle, f"error_{axis}": bars})
+            points.update({axis: middle, f"error_{axis}": bars | {"color": translucent(BLUE)}})
             update = figure.update_xaxes if axis == "x" else figure.update_yaxes
             aim = "explored" if goal.explore else f"{'more' if goal.sign > 0 else 'less'} is better"
             update(title=plain(f"{label(goal.text)}, {aim}"), **panel)

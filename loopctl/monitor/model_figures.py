@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from loopctl.monitor.digest import Shots
-from loopctl.monitor.history_figures import Label, one_legend
+from loopctl.monitor.history_figures import Label, grid_columns, one_legend
 from loopctl.monitor.model import Model, View
 from loopctl.monitor.spectrum import LatestSpectrum
 from loopctl.optimiser.space import Floats
@@ -25,6 +25,7 @@ from surrogate.figures.style import (
     use_log_axis,
 )
 
+_LINEAR_RATIO = 1000
 _NEAR = 0.15  # of each other knob's range
 _MAX_SETTINGS = 400
 _SPECTRUM_DECADES = 6
@@ -36,11 +37,15 @@ def slices(
     """`quantity` over each pair of knobs, through the best setting, with the settings fired."""
     alone = len(pairs) == 1
     figure, panels = new_panels([""] * len(pairs), 3, 360 if alone else 300)
-    log, space, drawn = model.is_log(quantity), model.space, []
+    space, scans = model.space, [model.scan(quantity, pair, 40 if alone else 28) for pair in pairs]
+    inside = np.concatenate([view.value[view.admitted] for _, view in scans])
+    inside = inside[np.isfinite(inside)]
+    # Linear colours tell more about the peak, until they leave all else in the dark.
+    log = model.is_log(quantity) and len(inside) > 0 and inside.max() > _LINEAR_RATIO * inside.min()
     fired = _settings_fired(model, shots)
     offsets = np.abs(space.to_points(fired) - space.to_points(model.through[None]))
-    for panel, pair in zip(panels, pairs, strict=True):
-        (x, y), view = model.scan(quantity, pair, 40 if alone else 28)
+    drawn = []
+    for panel, pair, ((x, y), view) in zip(panels, pairs, scans, strict=True):
         value = np.where(view.admitted, view.value, np.nan)
         drawn.append(np.log10(np.maximum(value, 1e-300)) if log else value)
         hover = "%{x:.3g}, %{y:.3g}: %{customdata:.3g}<extra></extra>"
@@ -52,13 +57,13 @@ def slices(
         ):
             about = {"customdata": view.value, "hovertemplate": hover, "hoverongaps": False}
             figure.add_heatmap(x=x, y=y, z=z, **about, **colours, **panel)
-        shown = [space.names.index(name) for name in pair]
-        near = (np.delete(offsets, shown, 1) <= _NEAR).all(1)
+        (i, j), best = (space.names.index(name) for name in pair), model.through
+        near = (np.delete(offsets, [i, j], 1) <= _NEAR).all(1)
         rim = {"color": INK, "width": 1}
         marks = [
-            dots(*fired[~near][:, shown].T, "far shot", INK, size=4, opacity=0.4),
-            dots(*fired[near][:, shown].T, "near shot", "white", size=6, line=rim),
-            dots(*model.through[shown, None], "best", VERMILION, symbol="star", size=16, line=rim),
+            dots(fired[~near, i], fired[~near, j], "far shot", INK, size=4, opacity=0.4),
+            dots(fired[near, i], fired[near, j], "near shot", "white", size=6, line=rim),
+            dots(best[[i]], best[[j]], "best", VERMILION, symbol="star", size=16, line=rim),
         ]
         if not view.admitted.all():
             marks.append(dots([None], [None], "gated", REJECTED_COLOUR, symbol="square", size=12))
@@ -88,7 +93,7 @@ def _is_log_knob(model: Model, name: str) -> bool:
 
 
 def _settings_fired(model: Model, shots: Shots) -> Floats:
-    fired = np.column_stack([shots.values(name) for name in model.space.names])
+    fired = shots.settings()
     fired = np.where(np.isnan(fired), model.through, fired)
     fired = fired[np.sort(np.unique(fired, axis=0, return_index=True)[1])]
     return fired[:: len(fired) // _MAX_SETTINGS + 1]
@@ -97,9 +102,9 @@ def _settings_fired(model: Model, shots: Shots) -> Floats:
 def profiles(model: Model, quantity: str, shots: Shots, label: Label) -> go.Figure:
     """`quantity` along each knob, through the best setting, with the shots near that line."""
     space, along = model.space, model.profiles(quantity)
-    columns = 2 if len(along) in (2, 4) else 3
+    columns = grid_columns(len(along))
     figure, panels = new_panels([""] * len(along), columns, 380 if len(along) == 1 else 230)
-    fired = np.column_stack([shots.values(name) for name in space.names])
+    fired = shots.settings()
     offsets = np.abs(space.to_points(fired) - space.to_points(model.through[None]))
     measured, heights = shots.values(quantity), []
     for index, (panel, (name, (x, view))) in enumerate(zip(panels, along.items(), strict=True)):
@@ -152,7 +157,7 @@ def spectrum_on_band(latest: LatestSpectrum, unit: str) -> go.Figure:
 
     def lifted(values: Floats) -> Floats:
         """Zero lies below the axis's end, and not at minus infinity."""
-        return np.maximum(values, lowest / 10)
+        return values.clip(lowest / 10)
 
     if each := latest.band:
         name = f"{each.level:.0%} {'predicted' if each.predicted else 'range'}"
