@@ -14,7 +14,7 @@ from surrogate.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 serve = typer.Typer(no_args_is_help=True, help="Run an adapter: the far side of the link.")
-app.add_typer(serve, name="serve")
+app.add_typer(serve, name="serve", rich_help_panel="Adapters")
 
 
 @app.callback()

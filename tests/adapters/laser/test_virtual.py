@@ -57,8 +57,9 @@ def test_the_pic_truth_predicts_runs_that_it_was_not_fitted_to():
 
 
 def test_the_ensembles_data_share_no_run_with_the_truth(pytestconfig):
-    training = pd.read_parquet(pytestconfig.rootpath / "datasets", columns=["a0"])
-    assert not set(training["a0"]) & set(truth.stored_runs()[0]["a0"])
+    inputs, _ = truth.stored_runs()
+    training = pd.read_parquet(pytestconfig.rootpath / "datasets", columns=list(inputs))
+    assert pd.DataFrame(inputs).merge(training).empty
 
 
 def test_a_late_order_misses_triggers_and_every_shot_is_logged(tmp_path):
