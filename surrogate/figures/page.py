@@ -26,7 +26,7 @@ nav a {{ color: {BLUE}; margin-right: 1rem; display: inline-block; text-decorati
 .table {{ overflow-x: auto; margin: 1rem 0; }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; }}
 th, td {{ padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #e8eaed; }}
-th:first-child, td:first-child {{ text-align: left; }}
+th:first-child, td:first-child, .words {{ text-align: left; }}
 .facts {{ display: flex; flex-wrap: wrap; gap: .7rem; margin: 1rem 0; }}
 .facts div {{ background: #f4f6f8; border-radius: 6px; padding: .5rem .9rem; }}
 .facts dt {{ font-size: .8rem; color: #57606a; }}
@@ -59,17 +59,24 @@ def _text(value: object) -> str:
     return html.escape(format_value(value))
 
 
+def _holds_words(column: "pd.Series") -> bool:
+    return any(isinstance(cell, str) and cell[:1].isalpha() for cell in column)
+
+
 def render_block(block: Any) -> str:
     """One block as HTML. All text is escaped."""
     if isinstance(block, go.Figure):
         return str(block.to_html(full_html=False, include_plotlyjs=False, config=PLOT_CONFIG))
     if isinstance(block, pd.DataFrame):
-        head = "".join(f"<th>{_text(name)}</th>" for name in block.columns)
-        rows = "".join(
-            "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>"
-            for row in block.itertuples(index=False)
-        )
-        return f'<div class="table"><table><tr>{head}</tr>{rows}</table></div>'
+        styles = [' class="words"' * _holds_words(column) for _, column in block.items()]
+
+        def row_of(tag: str, cells: Iterable[object]) -> str:
+            pairs = zip(styles, cells, strict=True)
+            joined = "".join(f"<{tag}{style}>{_text(cell)}</{tag}>" for style, cell in pairs)
+            return f"<tr>{joined}</tr>"
+
+        rows = "".join(row_of("td", row) for row in block.itertuples(index=False))
+        return f'<div class="table"><table>{row_of("th", block.columns)}{rows}</table></div>'
     if isinstance(block, Mapping):
         facts = (f"<div><dt>{_text(k)}</dt><dd>{_text(v)}</dd></div>" for k, v in block.items())
         return f'<dl class="facts">{"".join(facts)}</dl>'

@@ -105,6 +105,11 @@ def log_ticks(values: ArrayLike) -> tuple[list[float], list[str]]:
     steps = next((spans[span] for span in spans if high - low > span), (1, 1.5, 2, 3, 5, 7))
     decades = range(int(np.floor(low)), int(np.ceil(high)) + 1, 1 + int((high - low) / 8))
     ticks = [step * 10.0**decade for decade in decades for step in steps]
+    if 0 < high - low < 0.5:
+        gap = (10**high - 10**low) / 2.5
+        unit = 10 ** np.floor(np.log10(gap))
+        gap = unit * max(step for step in (1, 2, 5) if step * unit <= 1.001 * gap)
+        ticks = [float(gap * i) for i in range(max(int(10**low / gap), 1), int(10**high / gap) + 2)]
     return ticks, [f"{tick:.4g}".replace("e+0", "e").replace("e+", "e") for tick in ticks]
 
 

@@ -61,7 +61,7 @@ def _model_path(name: Path | None) -> Path | None:
     return None if name == Path("shipped") and not name.exists() else name
 
 
-@app.command()
+@app.command(rich_help_panel="Ensembles")
 def train(
     tables: Annotated[list[Path], typer.Argument(help="Tables of runs or shots.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the model.")],
@@ -127,7 +127,7 @@ def train(
     emit(result | ensemble.card.model_dump(), as_json, "\n".join(lines))
 
 
-@app.command()
+@app.command(rich_help_panel="Ensembles")
 def predict(
     cases: Annotated[Path, typer.Argument(help="A table with a column for each input.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The table to write.")],
@@ -164,7 +164,7 @@ def predict(
     emit(result, as_json, "\n".join(lines))
 
 
-@app.command()
+@app.command(rich_help_panel="Ensembles")
 def evaluate(
     tables: Annotated[
         list[Path] | None, typer.Argument(help="Tables to test on. Default: the stored PIC runs.")
@@ -205,7 +205,7 @@ def _parse_fixed(pairs: list[str]) -> dict[str, float]:
     return fixed
 
 
-@app.command("map")
+@app.command("map", rich_help_panel="Ensembles")
 def map_model(
     model: ModelOption = None,
     out: Annotated[
