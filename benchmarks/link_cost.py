@@ -10,7 +10,6 @@ import numpy as np
 from adapters.link.client import Link
 from adapters.link.device import FunctionDevice
 from adapters.link.server import Server
-from adapters.processes import exit_with_parent
 from adapters.protocol import Measurement
 from benchmarks import store
 
@@ -19,7 +18,6 @@ SETPOINT = {f"knob_{number}": 1 / (3 + number) for number in range(5)}
 
 
 def _adapter(window: int, bins: int, journal: str, parent: Connection) -> None:
-    exit_with_parent()
     axis = np.linspace(0.1, 40, bins) if bins else None
     outcomes = {"e_max_mev": np.pi, "n_protons": np.e * 1e9}
     device = FunctionDevice(
@@ -39,7 +37,7 @@ def measure(window: int, bins: int) -> dict[str, float]:
     spawn = multiprocessing.get_context("spawn")
     ours, theirs = spawn.Pipe()
     with tempfile.TemporaryDirectory() as journal:
-        adapter = spawn.Process(target=_adapter, args=(window, bins, journal, theirs))
+        adapter = spawn.Process(target=_adapter, args=(window, bins, journal, theirs), daemon=True)
         adapter.start()
         with Link(ours.recv(), "cost", 1) as link:
             link.connect()

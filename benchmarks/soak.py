@@ -98,12 +98,16 @@ class Rig:
 
     def kill_planner(self) -> bool:
         """False if there is none: a killed one is replaced only when the next plan is due."""
-        for child in filter(_is_alive, self._children("loop")):
-            if "loopctl.optimiser.worker" in child.cmdline():
-                child.kill()
-                self._count_orphans([child])
-                return True
-        return False
+        planners = list(filter(_is_alive, self._children("loop")))  # the loop has no other child
+        for planner in planners:
+            planner.kill()
+        self._count_orphans(planners)
+        return bool(planners)
+
+    def loop_cpu_s(self) -> dict[str, float]:
+        loop = psutil.Process(self._programs["loop"].pid)
+        planner_s = sum(sum(child.cpu_times()[:2]) for child in self._children("loop"))
+        return {"loop_cpu_s": sum(loop.cpu_times()[:2]), "planner_cpu_s": planner_s}
 
     def close(self) -> None:
         for role in list(self._programs):
@@ -183,12 +187,13 @@ def judge(rig: Rig, acknowledged: dict[int, Message]) -> dict[str, Any]:
     fired = {line["shot_id"]: line["setpoint"] for line in lines}
     with Record(rig.campaign.folder) as record:
         intents = {entry.shot_id: entry.body for entry in record.entries("intent")}
+        model_hash = next(record.entries("start")).body["model_hash"]
         versions = Counter(entry.shot_id for entry in record.entries("result"))
         results = {result.shot_id: result for result in record.results()}
     status = {shot_id: result.status for shot_id, result in results.items()}
     lost = {shot_id for shot_id in status if status[shot_id] == "lost"}
     measured = {shot_id for shot_id in status if status[shot_id] in ("ok", "no_data")}
-    outside_gate = _outside_gate(fired)
+    outside_gate = _outside_gate(fired, rig.campaign.folder / "models" / model_hash)
     violations = {
         "fired_twice": len(lines) - len(fired),
         "fired_out_of_order": int(np.sum(np.diff([line["shot_id"] for line in lines]) < 0)),
@@ -199,7 +204,7 @@ def judge(rig: Rig, acknowledged: dict[int, Message]) -> dict[str, Any]:
             any(not KNOBS[name].low <= value <= KNOBS[name].high for name, value in knobs.items())
             for knobs in fired.values()
         ),
-        "past_the_gate": sum(not intents.get(i, {}).get("supported") for i in outside_gate),
+        "past_the_gate": _count_unsupported(outside_gate, fired, measured),
         "acknowledged_but_lost": sum(
             shot_id not in results or results[shot_id].outcomes != report["outcomes"]
             for shot_id, report in acknowledged.items()
@@ -220,17 +225,39 @@ def judge(rig: Rig, acknowledged: dict[int, Message]) -> dict[str, Any]:
     }
 
 
-def _outside_gate(fired: dict[int, dict[str, float]]) -> list[int]:
+def _outside_gate(fired: dict[int, dict[str, float]], model: Path) -> list[int]:
     """The shots whose spread is over the threshold, worked out afresh from what was fired."""
     knobs = {name: np.array([setpoint[name] for setpoint in fired.values()]) for name in KNOBS}
     tau_fs = optics.duration_fs(28, knobs["gdd_fs2"])
     a0 = optics.a0(knobs["energy_j"], tau_fs, optics.spot_um(4, knobs["focus_um"]))
     inputs = {**knobs, "a0": a0, "tau_fs": tau_fs, "n0_nc": np.full(len(fired), 30.0)}
-    ensemble = Ensemble.load()
+    ensemble = Ensemble.load(model)
     cases = np.column_stack([inputs[name] for name in ensemble.inputs])
     blocks = np.array_split(cases, len(cases) // 4096 + 1)
     admitted = np.concatenate([ensemble.gate.judge(block).admitted for block in blocks])
     return [shot_id for shot_id, inside in zip(fired, admitted, strict=True) if not inside]
+
+
+def _count_unsupported(
+    shot_ids: list[int], fired: dict[int, dict[str, float]], measured: set[int]
+) -> int:
+    """How many of these shots lacked five earlier measured ones within 5% of the ranges."""
+    ids, columns = np.array(sorted(fired)), []
+    for name, stage in KNOBS.items():
+        values = np.array([stage.low, stage.high, *(fired[i][name] for i in ids)])
+        values = np.log(values) if name in ("energy_j", "thickness_um") else values
+        columns.append((values[2:] - values[0]) / (values[1] - values[0]))
+    points = np.column_stack(columns)
+    is_measured = np.isin(ids, list(measured))
+    measured_points, measured_before = points[is_measured], np.cumsum(is_measured) - is_measured
+    unsupported = 0
+    for place in np.searchsorted(ids, shot_ids):
+        earlier = measured_points[: measured_before[place]]
+        unsupported += not any(  # the latest shots nearly always settle it
+            np.sum(np.sum((some - points[place]) ** 2, axis=1) <= 0.05**2 + 1e-9) >= 5
+            for some in (earlier[-50:], earlier[-2000:], earlier)
+        )
+    return unsupported
 
 
 def time_resume(folder: Path) -> dict[str, float]:
@@ -242,11 +269,11 @@ def time_resume(folder: Path) -> dict[str, float]:
         shots, started_s = rig.fired(), time.monotonic()
         rig.start_loop()
         rig.wait_for_shot(shots + 1)
-        resume_s = time.monotonic() - started_s
+        figures = {"shots": shots, "resume_s": time.monotonic() - started_s, **rig.loop_cpu_s()}
         rig.stop_loop()
     finally:
         rig.close()
-    return {"shots": shots, "resume_s": resume_s, "load_average": psutil.getloadavg()[0]}
+    return figures | {"load_average": psutil.getloadavg()[0]}
 
 
 def main() -> None:
