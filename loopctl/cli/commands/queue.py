@@ -40,7 +40,7 @@ def pic(
     serve_pic(queue, folder, address, keys, announce, workers=workers, scheduler=scheduler)
 
 
-@app.command("import")
+@app.command("import", rich_help_panel="Simulation")
 def import_command(
     folders: Annotated[list[Path], typer.Argument(help="Run folders, or a queue's folder.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The table to write.")],
@@ -62,7 +62,7 @@ def import_command(
     emit({"runs": len(runs), "out": out}, as_json, f"Wrote {len(runs)} runs to {out}")
 
 
-@app.command()
+@app.command(rich_help_panel="Simulation")
 def dataset(
     names: Annotated[
         list[str] | None, typer.Argument(help="core, wide or laser.", show_default="all three")
