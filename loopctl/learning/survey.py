@@ -13,7 +13,7 @@ from surrogate.covariance import EpistemicCovariance
 from surrogate.ensemble import Ensemble
 
 FEATURES = 256
-ELBOW_ROOM = 2.0
+ELBOW_ROOM = 2.0  # times the median squared gap to a run: where a candidate keeps half its worth
 TOP_SHARE = 0.1
 TOP_IMPORTANCE = 10.0  # of a setting that is surely in the top share, over the others
 
@@ -46,6 +46,9 @@ class Survey:
         self._belief = ensemble.belief(self._inputs(candidates))
         self._shot_ends = [ensemble.in_units(end) for end in ensemble.interval(self._belief)]
         self._means = ensemble.in_units(self._belief.mean)
+        # The noise head also holds what the networks cannot fit yet. Taken point by point, it would
+        # keep runs away from just those places.
+        self._usual_noise = np.median(self._belief.noise_sd, 0)
         self._favoured = goal.favour_high or outputs[0]
 
         points, tried_points = space.to_points(candidates), space.to_points(tried.settings)
@@ -87,9 +90,8 @@ class Survey:
     def _describe(self, settings: Floats) -> list[tuple[Floats, Floats]]:
         """The features and the noise of each output at `settings`."""
         x = self._inputs(settings)
-        noise_sd = self.ensemble.noise_sd(x)
         return [
-            (covariance.features(x).astype(np.float64), noise_sd[:, column])
+            (covariance.features(x).astype(np.float64), np.full(len(x), self._usual_noise[column]))
             for covariance, column in zip(self._covariances, self._columns.values(), strict=True)
         ]
 

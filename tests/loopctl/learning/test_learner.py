@@ -134,3 +134,15 @@ def test_retraining_runs_beside_the_loop_and_reports_falling_error(tmp_path):
     assert final["errors"]["y"]["rms"] == pytest.approx(rms, rel=1e-3)
     assert rms < events[-1]["errors"]["y"]["rms"]
     assert truth(**learner.best().setting) > grid()["y"].quantile(0.95)
+
+
+def test_noise_does_not_swallow_the_runs():
+    learner, rng = Learner(problem()), np.random.default_rng(0)
+    for shot_id in range(96):
+        case = learner.propose(shot_id).setpoint
+        noise = rng.normal(0, 0.3 if case["z"] > 0.75 else 0.03)
+        learner.observe(Observation(shot_id, case, {"y": truth(**case) + noise}))
+    learner.retrain()
+    # Choosing by the predictive variance would put every run in the noisy quarter. The split that
+    # minimises the variance of the mean goes by the standard deviations (Neyman), which is 77%.
+    assert (batch(learner, 40)["z"] > 0.75).mean() < 0.77
