@@ -249,7 +249,8 @@ def _count_unsupported(
         columns.append((values[2:] - values[0]) / (values[1] - values[0]))
     points = np.column_stack(columns)
     is_measured = np.isin(ids, list(measured))
-    measured_points, measured_before = points[is_measured], np.cumsum(is_measured) - is_measured
+    measured_points = points[is_measured]
+    measured_before: list[int] = (np.cumsum(is_measured) - is_measured).tolist()
     unsupported = 0
     for place in np.searchsorted(ids, shot_ids):
         earlier = measured_points[: measured_before[place]]
