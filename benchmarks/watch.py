@@ -2,12 +2,13 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ _LOOPBACK_ONLY = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 _REAL_SHOTS = 2000
+
+Figures = dict[str, Any]
 
 
 @contextmanager
@@ -74,33 +77,40 @@ def _watching(folder: Path) -> Iterator[tuple[psutil.Process, str]]:
 
 
 def _paint_s(browser: Browser, url: str, started_s: float) -> dict[str, float]:
+    """When each part is on the page, and the processor time that the tab's main thread used."""
     marks = {"headline": "#tiles .value", "first_figure": "#outcome .point"}
     marks["model_slice"] = "#slice .hm image"
     with closing(browser.new_page(viewport=SCREEN)) as page:
+        tab = page.context.new_cdp_session(page)
+        tab.send("Performance.enable", {"timeDomain": "threadTicks"})
         page.goto(url, wait_until="commit")
         times_s = {}
         for name, selector in marks.items():
             page.wait_for_selector(selector, state="attached", timeout=120_000)
             times_s[name] = time.perf_counter() - started_s
+        metrics = tab.send("Performance.getMetrics")["metrics"]
+        times_s["tab_cpu"] = next(each["value"] for each in metrics if each["name"] == "ThreadTime")
     return times_s
 
 
-def _open_once(browser: Browser, folder: Path) -> dict[str, Any]:
+def _open_once(browser: Browser, folder: Path) -> Figures:
     started_s = time.perf_counter()
     with _watching(folder) as (server, url):
-        figures: dict[str, Any] = {"from_command_s": _paint_s(browser, url, started_s)}
+        figures: Figures = {"from_command_s": _paint_s(browser, url, started_s)}
+        figures["server_cpu_s"] = _cpu_s([server])[server.pid]
         figures["from_opening_s"] = _paint_s(browser, url, time.perf_counter())
         figures["server_mb"] = server.memory_info().rss / 1e6
-    started_s = time.perf_counter()
+    started_s, children_s = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([*LOOPCTL, "report", str(folder)], check=True, capture_output=True)
     return figures | {
         "report_s": time.perf_counter() - started_s,
+        "report_cpu_s": sum(os.times()[2:4]) - children_s,
         "report_mb": (folder / "report.html").stat().st_size / 1e6,
         "record_mb": (folder / "record.sqlite").stat().st_size / 1e6,
     }
 
 
-def million(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+def million(folder: Path, options: argparse.Namespace) -> Figures:
     Campaign.demo(folder, 0).run(_REAL_SHOTS, {"adapter.laser.rate_hz": 0})
     with chromium() as browser:
         figures = {str(_REAL_SHOTS): _open_once(browser, folder)}
@@ -108,12 +118,13 @@ def million(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
         return figures | {str(options.shots): _open_once(browser, folder)}
 
 
-def _cpu_s(*processes: psutil.Process) -> float:
-    total_s = 0.0
+def _cpu_s(processes: Iterable[psutil.Process]) -> dict[int, float]:
+    """By process id, for those that are still there."""
+    used_s = {}
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            total_s += sum(process.cpu_times()[:2])
-    return total_s
+            used_s[process.pid] = sum(process.cpu_times()[:2])
+    return used_s
 
 
 def _shots(campaign: Campaign) -> int:
@@ -123,12 +134,31 @@ def _shots(campaign: Campaign) -> int:
         return 0
 
 
-def cost(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
-    """One campaign, with the page closed and open by turns. Each opening loads it anew."""
+def _window(campaign: Campaign, server: psutil.Process, wait: Callable[[], object]) -> Figures:
+    """The shot rate while `wait` runs, and the share of a core that the page takes meanwhile."""
+    children = psutil.Process().children(recursive=True)
+    parts = {"server": [server], "browser": [each for each in children if _is_browser(each)]}
+    before_s = _cpu_s([server, *children])
+    shots, started_s = _shots(campaign), time.perf_counter()
+    wait()
+    shots, seconds = _shots(campaign) - shots, time.perf_counter() - started_s
+    cores = {
+        f"{name}_cores": sum(now - before_s[pid] for pid, now in _cpu_s(each).items()) / seconds
+        for name, each in parts.items()
+    }
+    return {"seconds": seconds, "shots_per_s": shots / seconds} | cores
+
+
+def _is_browser(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return "chrom" in process.name()
+    return False
+
+
+def cost(folder: Path, options: argparse.Namespace) -> Figures:
+    """One campaign: with the page closed, while it loads, with it open, and closed again."""
     campaign = Campaign(folder)
     command = [*LOOPCTL, "demo", "--rate", "1000", "--shots", "100000000", "--out", str(folder)]
-    rates: dict[str, list[float]] = {"closed": [], "open": []}
-    used_s = {"server": 0.0, "browser": 0.0}
     quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with chromium() as browser, subprocess.Popen(command, **quiet) as running:
         try:
@@ -136,29 +166,21 @@ def cost(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
                 assert running.poll() is None, "the campaign ended"
                 time.sleep(0.5)
             with _watching(folder) as (server, url):
-                _paint_s(browser, url, 0)
-                for turn in ("closed", "open", "open", "closed") * options.rounds:
-                    with closing(browser.new_page(viewport=SCREEN)) as page:
-                        children = psutil.Process().children(recursive=True)
-                        parts = {"server": [server]}
-                        parts["browser"] = [each for each in children if "chrom" in each.name()]
-                        before_s = {name: _cpu_s(*each) for name, each in parts.items()}
-                        shots, started_s = _shots(campaign), time.perf_counter()
-                        page.goto(url if turn == "open" else "about:blank")
-                        page.wait_for_timeout(1000 * options.window_s)
-                        rate = (_shots(campaign) - shots) / (time.perf_counter() - started_s)
-                        rates[turn].append(rate)
-                        for name, each in parts.items() if turn == "open" else ():
-                            used_s[name] += _cpu_s(*each) - before_s[name]
+                page, window_s = browser.new_page(viewport=SCREEN), options.window_s
+
+                def load() -> None:
+                    page.goto(url)
+                    page.wait_for_selector("#knobs .point", state="attached", timeout=120_000)
+
+                windows = {"before": _window(campaign, server, lambda: time.sleep(window_s))}
+                windows["loading"] = _window(campaign, server, load)
+                windows["open"] = _window(campaign, server, lambda: time.sleep(2 * window_s))
+                page.close()
+                windows["after"] = _window(campaign, server, lambda: time.sleep(window_s))
         finally:
             running.terminate()
-    open_s = options.window_s * len(rates["open"])
-    return {
-        "shots_per_s": rates,
-        "cost": 1 - sum(rates["open"]) / sum(rates["closed"]),
-        "share_of_a_core": {name: each / open_s for name, each in used_s.items()},
-        "window_s": options.window_s,
-    }
+    closed = (windows["before"]["shots_per_s"] + windows["after"]["shots_per_s"]) / 2
+    return windows | {"cost": 1 - windows["open"]["shots_per_s"] / closed}
 
 
 def main() -> None:
@@ -167,7 +189,6 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
     parser.add_argument("--shots", type=int, default=1_000_000)
     parser.add_argument("--window-s", type=float, default=30)
-    parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
     for name in options.cases:
         with tempfile.TemporaryDirectory() as folder:

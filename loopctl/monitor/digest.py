@@ -44,6 +44,7 @@ class Intent(NamedTuple):
 
     prediction: dict[str, list[float | None]]
     spread: float
+    supported: bool
     rejections: list[tuple[float, str]]
 
     @classmethod
@@ -52,7 +53,7 @@ class Intent(NamedTuple):
             return float((verdict["spread"] or np.nan) / (verdict["threshold"] or np.nan))
 
         rejections = [(relative(each), each["blame"]) for each in body["rejections"]]
-        return cls(body["prediction"], relative(body), rejections)
+        return cls(body["prediction"], relative(body), body["supported"], rejections)
 
 
 class _Entries(Generic[Kept]):

@@ -20,6 +20,7 @@ from surrogate.figures.style import (
     ORANGE,
     PALETTE,
     PURPLE,
+    SKY,
     VERMILION,
     new_figure,
     new_panels,
@@ -51,9 +52,11 @@ def outcome_by_shot(problem: Problem, shots: Shots, text: str, label: Label) -> 
     if len(shots) > _CROWDED:
         forecasts = _running_median(forecasts.T).T
     log = is_log(problem, shots, text)
-    figure = against_forecasts(
-        label(text), shots.ids, values, forecasts, log, sides < 0, "below detection"
-    )
+    weak, live = sides < 0, values[np.isfinite(values) & (sides >= 0)]
+    if log and len(live) and any(goal.maximize == text for goal in problem.goals):
+        weak |= values < np.quantile(live, 0.02) / 3
+    weak_name = "off the scale" if (weak & (sides >= 0)).any() else "below detection"
+    figure = against_forecasts(label(text), shots.ids, values, forecasts, log, weak, weak_name)
     if np.isnan(forecasts).all() and len(shots) > 2 * _SMOOTHED_OVER:
         trend = _running_median(values[:, None])[:, 0]
         figure.add_scatter(x=shots.ids, y=trend, name="running median", line_color=BLUE)
@@ -187,7 +190,10 @@ def gate_verdicts(shots: Shots) -> go.Figure:
     rejected = np.isfinite(worst)
     marker = {"symbol": "x-thin-open", "size": 5}
     figure.add_trace(dots(shots.ids[rejected], worst[rejected], "rejected", VERMILION, **marker))
-    figure.add_trace(dots(shots.ids, fired, "fired", BLUE, size=4))
+    near = np.array([bool(intent and intent.supported) for intent in shots.intents])
+    figure.add_trace(dots(shots.ids[~near], fired[~near], "fired", BLUE, size=4))
+    marker = {"symbol": "square", "size": 4}
+    figure.add_trace(dots(shots.ids[near], fired[near], "fired near known shots", SKY, **marker))
     line = {"color": INK, "dash": "dash", "width": 1}
     figure.add_scatter(x=shots.ids[[0, -1]], y=[1, 1], mode="lines", line=line, name="threshold")
     use_log_axis(figure.update_yaxes, [*fired, *worst, 1])

@@ -5,7 +5,7 @@ const ANSWER_WITHIN_MS = 10000;
 // After each round of drawing, the page rests for a multiple of the time that the round took.
 // A fast campaign needs the processor, and a slow one does not.
 const FAST_SHOTS_PER_S = 100;
-const REST = { slow: 2, fast: 30, leastMs: 500, mostMs: 20000 };
+const REST = { slow: 2, fast: 30, leastMs: 500, mostMs: 30000 };
 const PLOT = { displaylogo: false, responsive: true, showSendToCloud: false };
 
 const cards = new Map();
