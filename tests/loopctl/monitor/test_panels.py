@@ -7,12 +7,12 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
-from benchmarks.watch import lengthen
 from loopctl import Campaign
 from loopctl.monitor import history_figures
 from loopctl.monitor.model import Models
 from loopctl.monitor.panels import Panels
 from loopctl.monitor.spectrum import latest_spectrum
+from loopctl.record.entries import Result
 from loopctl.record.writer import RecordWriter
 from tests.loopctl.monitor import campaigns
 from tests.loopctl.monitor.test_digest import digest_of
@@ -42,10 +42,15 @@ def test_the_slice_is_the_campaigns_own_model_and_gate(recorded):
 
 
 def test_a_sample_of_a_long_record_still_finds_the_truth(copy_of):
-    lengthen(folder := copy_of("line"), 20_000)
+    with RecordWriter(folder := copy_of("line")) as record:
+        for shot_id in range(41, 20_001):
+            setpoint = {"x": 40.0 + shot_id % 41}
+            fields = campaigns.parabola(setpoint, shot_id)
+            record.add_result(Result(shot_id, "ok", setpoint, **fields))
+        record.commit(record.summary())
     (x,), view = Models().of(digest_of(folder)).scan("y", ["x"], 21)
     near = np.abs(x - 60) <= 10
-    assert view.value[near] == pytest.approx(10 - (x[near] - 60) ** 2 / 400, abs=0.5)
+    assert view.value[near] == pytest.approx(10 - (x[near] - 60) ** 2 / 400, abs=0.2)
     assert "An even sample: 1,250 of 20,000 shots." in sections_of(folder)["Outcome"]
 
 
