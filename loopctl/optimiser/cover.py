@@ -29,8 +29,8 @@ def lay_out(
         distances = squared_distances(space.to_points(settings)[:, knobs], measured[:, knobs])
         return settings, np.any(distances < _SAME**2, axis=1)
     random = scene.setup.random(1, key)
-    # New context means new rows for all candidates, so there must be fewer.
-    share *= 0.4 if len(context) else 1.0
+    # New context means new rows for all candidates, and a row from spectra costs ten times more.
+    share *= 0.4 if len(context) or scene.setup.cutoff else 1.0
     inside, beyond = survey.settings[survey.admitted], survey.settings[~survey.admitted]
     nearest = space.nearest_settings(measured)
     was_fired = np.abs(space.to_points(nearest) - measured)[:, knobs].max(1, initial=0) < _SAME

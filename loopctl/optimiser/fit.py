@@ -11,6 +11,7 @@ from torch import Tensor
 from loopctl.optimiser.hyper import (
     Expectation,
     as_of_now,
+    blur_covariance,
     pool_noise,
     shot_noise,
     travel_rows,
@@ -53,7 +54,9 @@ class Evidence:
         self._travelled = tensor(travel_rows(age))
         self._shared_age = tensor(np.minimum.outer(age, age))
         earlier = linear_rows * pools.earlier[:, None]
-        self._between = tensor((earlier * terms["between"]) @ earlier.T)
+        self._fixed = tensor(
+            (earlier * terms["between"]) @ earlier.T + blur_covariance(pools.width)
+        )
         repeats = (pools.width < _SAME_SETTING) & (pools.side == 0) & (pools.count > 1.5)
         self._repeats = tensor(repeats * (pools.count - 1))
         self._scatter = tensor(repeats * pools.scatter / hyper.scale**2)
@@ -75,7 +78,7 @@ class Evidence:
         residual = self._value - self._linear @ weights.mean
         within = 0.5 * (self._repeats @ noise.log() + (self._scatter / noise).sum())
         with torch.no_grad():
-            total = covariance + self._between + torch.diag(diagonal + self._extra_noise)
+            total = covariance + self._fixed + torch.diag(diagonal + self._extra_noise)
             factor = torch.linalg.cholesky(total)
             precision = torch.cholesky_inverse(factor)
             pull = precision @ residual

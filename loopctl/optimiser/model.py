@@ -10,6 +10,7 @@ from loopctl.optimiser.hyper import (
     Hyper,
     Structure,
     as_of_now,
+    blur_covariance,
     pool_noise,
     shot_noise,
     travel_rows,
@@ -112,6 +113,7 @@ class OutcomeModel:
         mean = np.pad(self.prior.mean, (0, len(self._anchors)))
         variance = np.pad(self.prior.variance, (0, len(self._anchors)), constant_values=1)
         shared = (rows * variance) @ rows.T + np.diag(self.unexplained(rows))
+        shared += blur_covariance(pools.width)
         # Seen from now, the weights wander off into the past.
         for when, rate in (
             (now - pools.clock, self.drift_per_shot),

@@ -7,7 +7,9 @@ from loopctl.optimiser.space import Floats, Mask, squared_distances
 
 OUTLIER_SIGMAS = 3.0
 DEAD_SHARE = 0.15  # of the usual value at that setting
-_SAME_SETTING = 0.03  # distance between points
+# A distance between points, and the share of shots within it that may be dim. At one setting any
+# number may be. Farther out, many dim shots are a cliff.
+_NEIGHBOURHOODS = ((0.03, 1.0), (0.12, 0.2))
 _LIVE_WITNESSES = 3
 NEIGHBOURS_IN_TIME = 512
 
@@ -61,12 +63,20 @@ def find_dead_shots(coordinates: Floats, values: Floats, first: int) -> Mask:
         suspects = start + np.flatnonzero(np.abs(block) < DEAD_SHARE * nearby.max())
         if not len(suspects):
             continue
-        same = squared_distances(coordinates[suspects], coordinates[around]) < _SAME_SETTING**2
-        brighter = same & (DEAD_SHARE * nearby > np.abs(values[suspects, None]))
-        for row in np.flatnonzero(brighter.sum(1) >= _LIVE_WITNESSES):
-            live = nearby[brighter[row]]
-            usual = np.median(live)
-            # A wide, unbroken scatter down to zero is noise.
-            between = same[row] & (nearby > DEAD_SHARE * usual) & (nearby < 0.4 * usual)
-            dead[suspects[row]] = between.sum() <= 0.1 * len(live)
+        distances = squared_distances(coordinates[suspects], coordinates[around])
+        for radius, most_dim in _NEIGHBOURHOODS:
+            dead[suspects] |= _dim_among_bright(
+                values[suspects], nearby, distances < radius**2, most_dim
+            )
     return dead[first:]
+
+
+def _dim_among_bright(values: Floats, others: Floats, near: Mask, most_dim: float) -> Mask:
+    brighter = near & (DEAD_SHARE * others > np.abs(values[:, None]))
+    witnesses = brighter.sum(1)
+    usual = (brighter @ others / np.maximum(witnesses, 1))[:, None]
+    # A wide, unbroken scatter down to zero is noise.
+    between = near & (others > DEAD_SHARE * usual) & (others < 0.4 * usual)
+    dead: Mask = (witnesses >= _LIVE_WITNESSES) & (between.sum(1) <= 0.1 * witnesses)
+    dead &= near.sum(1) - witnesses <= most_dim * near.sum(1)
+    return dead

@@ -102,7 +102,7 @@ class Tracker:
         if np.abs(move).max() > _NEARBY:
             return None
         row = self._row(index)[: structure.size]
-        row[structure.tilts] += move[structure.space.ordered]
+        structure.fill_knob_columns(row[None], point[None])
         if structure.layout:
             row[structure.trust] += (
                 row[structure.slopes] @ np.append(move, 0)[list(structure.layout.slopes)]

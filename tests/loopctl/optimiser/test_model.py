@@ -37,6 +37,10 @@ def exact_posterior(hyper, points, values, at):
     def kernel(left, right):
         residual = matern(torch.tensor(left), torch.tensor(right)).to_dense().detach().numpy()
         linear = 1 + 0.03**2 * (left - 0.5) @ (right - 0.5).T
+        for frequency in np.arange(1, 5) * np.pi / 1.5:
+            variance = np.exp(2 * np.array(hyper.values["log_bends"]) - (0.3 * frequency) ** 2 / 2)
+            ours, theirs = (np.sin(frequency * (rows + 0.25)) for rows in (left, right))
+            linear += (ours * variance) @ theirs.T
         return np.exp(2 * hyper.values["log_amplitude"][0]) * residual + linear
 
     noise = np.exp(2 * hyper.values["log_noise"][0]) + 1e-6
