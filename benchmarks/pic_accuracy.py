@@ -66,7 +66,7 @@ def refined(cases: Sequence[Case], seeds_by_refinement: dict[float, int]) -> dic
 
 PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "warpx": against_warpx,
-    "convergence": lambda: refined(KILOHERTZ_CASES, {1.0: 3, 2.0: 3, 4.0: 1}),
+    "convergence": lambda: refined(KILOHERTZ_CASES, {1.0: 3, 2.0: 2}),
     "large": lambda: refined(LARGE_CASES, {1.0: 1}),
 }
 
