@@ -58,8 +58,9 @@ def steering_delays_s(folder: Path) -> np.ndarray:
 
 def measure(rate_hz: float, shots: int, bins: int, folder: Path) -> dict[str, Any]:
     campaign, memory = Campaign.demo(folder, SEED), MemoryWatch()
-    overrides = {"adapter.laser.rate_hz": rate_hz, "adapter.laser.spectrum_bins": bins}
+    overrides: dict[str, Any] = {"adapter.laser.rate_hz": rate_hz}
     if bins:
+        overrides["adapter.laser.spectrum_bins"] = bins
         overrides["outcomes.e_max_mev.spectrum"] = "cutoff"
     status = campaign.run(shots, overrides, watcher=memory)
     table = campaign.shots(spectra=False).query("status == 'ok'")

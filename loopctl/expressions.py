@@ -14,17 +14,17 @@ from surrogate.errors import InputError, did_you_mean
 
 MAX_CHARACTERS = 400
 
+
+def _of_one(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    """A bare ufunc would take a spare argument as the array to overwrite."""
+    return lambda value: ufunc(value)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    # Wrapped, since a ufunc would take a spare argument as the array to overwrite.
-    "abs": lambda x: np.abs(x),
-    "sqrt": lambda x: np.sqrt(x),
-    "exp": lambda x: np.exp(x),
-    "log": lambda x: np.log(x),
-    "log10": lambda x: np.log10(x),
-    "sin": lambda x: np.sin(x),
-    "cos": lambda x: np.cos(x),
-    "tan": lambda x: np.tan(x),
-    "radians": lambda x: np.radians(x),
+    **{
+        name: _of_one(getattr(np, name))
+        for name in ("abs", "sqrt", "exp", "log", "log10", "sin", "cos", "tan", "radians")
+    },
     "min": lambda *values: functools.reduce(np.minimum, values),
     "max": lambda *values: functools.reduce(np.maximum, values),
     "a0": optics.a0,
