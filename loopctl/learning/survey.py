@@ -14,6 +14,7 @@ from surrogate.ensemble import Ensemble
 
 FEATURES = 256
 ELBOW_ROOM = 2.0  # times the median squared gap to a run: where a candidate keeps half its worth
+UNDETECTED_IMPORTANCE = 0.1
 TOP_SHARE = 0.1
 TOP_IMPORTANCE = 10.0  # of a setting that is surely in the top share, over the others
 
@@ -62,8 +63,8 @@ class Survey:
 
         self._covariances = [EpistemicCovariance(ensemble, name, FEATURES) for name in outputs]
         self._reductions = [
-            VarianceReduction(features, noise_sd, importance)
-            for features, noise_sd in self._describe(candidates)
+            VarianceReduction(features, noise_sd, importance * self._detection_weight(name))
+            for name, (features, noise_sd) in zip(outputs, self._describe(candidates), strict=True)
         ]
         self._open = np.ones(len(candidates), bool)
 
@@ -94,6 +95,11 @@ class Survey:
             (covariance.features(x).astype(np.float64), np.full(len(x), self._usual_noise[column]))
             for covariance, column in zip(self._covariances, self._columns.values(), strict=True)
         ]
+
+    def _detection_weight(self, name: str) -> Floats:
+        """Below its floor, doubt about an outcome matters only if it might be above after all."""
+        undetected = self.ensemble.scales[name].log & (self._means[:, self._columns[name]] == 0)
+        return np.where(undetected, UNDETECTED_IMPORTANCE, 1.0)
 
     def _chance_of_top(self, name: str) -> Floats:
         column = self.ensemble.outputs.index(name)
