@@ -50,7 +50,7 @@ def forecast(scene: Scene, plan: Plan, settings: Floats) -> Forecasts:
         outcomes[name] = Forecast(
             hyper.centre + hyper.scale * tracker.mean,
             hyper.scale * np.sqrt(tracker.variance),
-            hyper.scale * np.sqrt(tracker.variance + tracker.noise),
+            hyper.scale * tracker.model.widening * np.sqrt(tracker.variance + tracker.noise),
             scene.setup.responses[name].log,
         )
     verdicts = Verdicts(scene, plan.knowledge.measured, settings)

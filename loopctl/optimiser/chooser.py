@@ -21,8 +21,9 @@ _REFUSAL_RADIUS = 0.05
 _CONTEXT_TOLERANCE = 0.01  # of its range
 _DITHER = 0.15  # of the scatter
 _LUCK = 2.0  # so that the dither goes all ways
+_LEAST_HORIZON = 10  # shots
 _ROUTES = 12
-_PLENTY = 100  # with this many options, no setting is in flight twice
+_PLENTY = 100  # options. With more, no setting is in flight twice
 
 
 @dataclass
@@ -65,12 +66,15 @@ class Chooser:
         self._refused: deque[Floats] = deque(maxlen=64)
         self._cover_draws = 0
         self._burst: list[Floats] = []
-        self.scene = scene
-        self.adopt(scene, plan)
+        self.scene, self.plan = scene, plan
+        self._reindex()
 
     def adopt(self, scene: Scene, plan: Plan) -> None:
         if scene.model_hash != self.scene.model_hash:
             self._rejected.clear()
+        for name in self.plan.informed:
+            old, new = self.plan.knowledge.models[name], plan.knowledge.models[name]
+            new.recent_surprise = old.recent_surprise
         self.scene, self.plan = scene, plan
         self._reindex()
 
@@ -174,13 +178,9 @@ class Chooser:
             options[[shot.index for shot in self.pending.values()]] = False
         scores = aim.gain()
         if self._pays_for_travel:
-            scores /= (
-                1
-                + np.fmax.reduce(
-                    self._moves(candidates.settings) * self._shots_per_unit, 1, initial=0
-                )
-                / scene.setup.problem.machine.burst
-            )
+            travel = self._moves(candidates.settings) * self._shots_per_unit
+            shots_lost = np.fmax.reduce(travel, 1, initial=0)
+            scores = scores / (1 + shots_lost / scene.setup.problem.machine.burst)
         index, reason = self._favourite(aim, scores, options)
         if in_doubt and not self.pending and options[aim.reference]:
             index, reason = aim.reference, "check"
@@ -223,6 +223,16 @@ class Chooser:
             return challenger, "explore"
         if not plan.candidates.tried[reference]:
             return reference, "exploit"
+        if np.count_nonzero(aim.viable) <= _PLENTY and not self._pays_for_travel:
+            # Among few settings no rival is close, so a look at one costs what it lags by. That
+            # must be repaid over the shots to come, taken to be as many as have been fired.
+            horizon = max(plan.absorbed, _LEAST_HORIZON)
+            lag = -aim.lead[challenger]
+            worth = aim.lead + horizon * aim.gain(boldness=1)
+            # Without scatter, a repeat would tell nothing at all.
+            if aim.scatter() > 0.2 * lag > 0 and worth[challenger] < 0:
+                index = best_among(worth, options)
+                return index, "exploit" if index == reference else "explore"
         if setup.problem.machine.drift and not self._pays_for_travel:
             # Shots that all land on the top cannot show which way it moves. So pay a small share
             # of the scatter to fire where the comparison with it is least certain.

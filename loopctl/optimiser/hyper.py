@@ -73,7 +73,7 @@ class Structure:
 
     @property
     def _drifting(self) -> Indices:
-        return np.r_[self.tilts, self.slopes].astype(np.intp)
+        return np.asarray(np.r_[self.tilts, self.slopes], np.intp)
 
     def _vector(self, *entries: tuple[int | slice, float | Floats]) -> Floats:
         vector = np.zeros(self.size)

@@ -22,6 +22,7 @@ from loopctl.optimiser.space import Floats, squared_distances
 
 MAX_ANCHORS = 256
 _PLANNED_ANCHORS = 208  # the rest are for the shots that follow
+_RECENT_SHOTS = 40
 _NEGLIGIBLE = 0.01  # of a shot's noise variance
 
 
@@ -64,7 +65,7 @@ class OutcomeModel:
         self._whitener = np.empty((0, 0))
         self.mean: Floats = self.prior.mean.copy()
         self.covariance: Floats = np.diag(self.prior.variance)
-        self.shots = 0.0
+        self.recent_surprise = 1.0  # the mean square of the latest shots' errors, in sigmas
 
     def places(self, points: Floats) -> Floats:
         places: Floats = (self.structure.space.coordinates(points) - 0.5) / self._lengths
@@ -93,6 +94,11 @@ class OutcomeModel:
     def noise(self, points: Floats) -> Floats:
         noise: Floats = shot_noise(self.values, self.structure.noise_rows(points))
         return noise
+
+    @property
+    def widening(self) -> float:
+        """The factor on one shot's interval while the machine scatters more than it used to."""
+        return math.sqrt(max(self.recent_surprise, 1))
 
     def standardise(self, values: Floats) -> Floats:
         return (values - self.hyper.centre) / self.hyper.scale
@@ -143,7 +149,6 @@ class OutcomeModel:
         projection = inverse @ (rows * variance)
         self.mean = mean + whitened @ projection
         self.covariance = np.diag(variance) - projection.T @ projection
-        self.shots = float(pools.count.sum())
         return Weighed(taken, np.maximum(taken_noise - noise, 0))
 
     def _choose_anchors(self, places: Floats, noise: Floats) -> None:
@@ -186,14 +191,17 @@ class OutcomeModel:
         """The rank-one update for one shot. Returns the gain, its divisor and the surprise."""
         gain = self.covariance @ row
         mean, variance = float(row @ self.mean), max(float(row @ gain), 0) + unexplained
-        surprising = (value - mean) ** 2 > OUTLIER_SIGMAS**2 * (variance + noise)
+        surprise = (value - mean) ** 2 / (variance + noise)
+        surprising = surprise > OUTLIER_SIGMAS**2
+        if not side:
+            change = min(surprise, OUTLIER_SIGMAS**2) - self.recent_surprise
+            self.recent_surprise += change / _RECENT_SHOTS
         if side or (surprising and not self.structure.is_success):
             shot = np.array([value, side, mean, variance, noise])
             value, noise = map(float, weigh(shot[0], shot[1], shot[2], shot[3], shot[4]))
         total = variance + noise
         self.mean += gain * ((value - mean) / total)
         self.covariance = downdate(self.covariance, gain, total)
-        self.shots += 1
         return gain, total, value - mean
 
 

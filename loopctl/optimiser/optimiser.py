@@ -95,7 +95,8 @@ class Optimiser:
         prediction = {}
         for name in chooser.plan.informed:
             mean, sd, scatter = outlook.at(name, choice.index)
-            prediction[name] = estimate(scene.setup.responses[name], mean, math.hypot(sd, scatter))
+            shot_sd = math.hypot(sd, scatter) * outlook.trackers[name].model.widening
+            prediction[name] = estimate(scene.setup.responses[name], mean, shot_sd)
         verdicts, index = choice.verdicts, choice.verdict_index
         return Decision(
             setpoint=self._space.setpoint(outlook.settings[choice.index]),

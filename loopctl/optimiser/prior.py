@@ -183,7 +183,7 @@ class Prior:
             if name in expression.names:
                 column, scale = outputs[..., index].astype(float), self.ensemble.scales[name]
                 if scale.log and response.log and expression.text == name:
-                    return column
+                    return np.asarray(column)
                 values[name] = np.exp(np.minimum(column, 200)) if scale.log else column
         return _on_scale(response, expression.evaluate(values) + np.zeros(outputs.shape[:-1]))
 

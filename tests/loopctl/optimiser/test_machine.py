@@ -172,5 +172,5 @@ def test_a_restricted_search_keeps_to_its_list_and_repeats_shots():
     assert all(decision.setpoint in choices for decision in decisions)
     assert hill(optimiser.best().setting) > 0.95 * max(map(hill, choices))
     late = np.mean([hill(decision.setpoint) for decision in decisions[25:]])
-    assert late > 1.3 * np.mean([hill(choice) for choice in choices])
+    assert late > 0.88 * max(map(hill, choices))
     assert all(a.setpoint != b.setpoint for a, b in pairwise(decisions[:5]))

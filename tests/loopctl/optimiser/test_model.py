@@ -158,3 +158,14 @@ def test_the_ensemble_is_a_botorch_model_with_its_calibrated_spread(hill_model):
     for acquisition in (PosteriorMean(model), qUpperConfidenceBound(model, 0.1)):
         found, _ = optimize_acqf(acquisition, model.bounds, 1, 2, 32)
         assert found[0].tolist() == pytest.approx([0.6, 0.4], abs=0.08)
+
+
+def test_intervals_widen_when_the_machine_grows_noisier():
+    optimiser = taught(problem(1), logged(uniform(600, 1), noisy(lambda _: 1, 0.1)))
+    covered = []
+    for shot in logged(uniform(200, 1, seed=1), noisy(lambda _: 1, 0.17, seed=1), first=600):
+        forecast = optimiser.predict([shot.setpoint]).outcomes["y"]
+        covered.append(abs(shot.outcomes["y"] - forecast.mean[0]) < 1.96 * forecast.shot_sd[0])
+        optimiser.observe(shot)
+    # The old scatter alone would cover 75%.
+    assert np.mean(covered[50:]) > 0.88
