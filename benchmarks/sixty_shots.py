@@ -43,7 +43,15 @@ def best_in_core_box(laser: VirtualLaser, shot: int = 0) -> float:
 
     bounds = [(CORE_BOX.get(name) or stage)[:2] for name, stage in KNOBS.items()]
     found = differential_evolution(
-        loss, bounds, seed=0, tol=1e-4, polish=False, vectorized=True, updating="deferred"
+        loss,
+        bounds,
+        strategy="rand1bin",  # the default can settle on a lower one of the truth's peaks
+        popsize=30,
+        seed=0,
+        tol=1e-3,
+        polish=False,
+        vectorized=True,
+        updating="deferred",
     )
     return float(-found.fun)
 

@@ -174,3 +174,42 @@ def test_a_restricted_search_keeps_to_its_list_and_repeats_shots():
     late = np.mean([hill(decision.setpoint) for decision in decisions[25:]])
     assert late > 0.88 * max(map(hill, choices))
     assert all(a.setpoint != b.setpoint for a, b in pairwise(decisions[:5]))
+
+
+def test_everything_at_once(foothill_model):
+    knobs = {
+        "a": UNIT | {"max_move": 0.2, "start": 0.1, "jitter": 0.01},
+        "b": UNIT | {"step": 0.05, "speed_per_s": 0.5},
+        "slot": {"values": [3, 5, 9], "ordered": False},
+        **{f"x{index}": UNIT for index in range(17)},
+    }
+    setup = problem(
+        knobs,
+        context={"heat": UNIT},
+        outcomes={"y": {"floor": 0.01}, "z": {"ceiling": 1.5}, "w": {}},
+        goals=[{"maximize": "y", "quantile": 0.2}, {"minimize": "z / y"}, {"maximize": "w"}],
+        constraints=[
+            {"keep": "b + heat / 10", "below": 0.8},
+            {"keep": "z", "below": 1.4, "critical": True},
+        ],
+        prior={"model": foothill_model},
+        machine={"burst": 2},
+    )
+    optimiser, random, fired = Optimiser(setup), np.random.default_rng(0), []
+    replan(optimiser)
+    for shot in range(30):
+        heat = {"heat": 0.5 + 0.05 * random.normal()}
+        decision = optimiser.propose(shot, heat)
+        assert decision.admitted and decision.setpoint["b"] + heat["heat"] / 10 <= 0.8
+        fired.append(decision)
+        if shot >= 2:
+            s = fired[shot - 2].setpoint
+            outcomes = {"y": 0.2 + s["a"], "z": s["b"] + s["x0"], "w": s["slot"] + random.normal()}
+            optimiser.observe(Observation(shot - 2, s, outcomes, failed=shot == 9))
+        if shot % 10 == 5:
+            replan(optimiser)
+    assert fired[0].setpoint["a"] == 0.1
+    assert np.abs(np.diff(column(fired, "a"))).max() <= 0.2 + 1e-9
+    assert {"start", "burst"} <= {decision.reason for decision in fired}
+    assert np.isfinite([list(point.goals.values()) for point in optimiser.pareto()]).all()
+    assert optimiser.diagnostics().results == 28
