@@ -76,7 +76,7 @@ class Link:
         conversation = self._conversation
         conversation.recall(open_shots, known_reports)
         deadline_s = time.monotonic() + wait_s
-        while conversation.declaration is None:
+        while conversation.declaration is None or not conversation.caught_up:
             if time.monotonic() > deadline_s:
                 raise LinkError(self._why_unreachable())
             self._exchange(deadline_s, None)

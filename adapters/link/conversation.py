@@ -8,6 +8,7 @@ from adapters.link.memory import MAX_UNSTORED_REPORTS
 from adapters.link.stream import Sender, unseen
 from adapters.protocol import (
     HEARTBEAT_S,
+    MAX_BATCH,
     MAX_REQUEST_BYTES,
     VERSION,
     Command,
@@ -55,6 +56,7 @@ class Conversation:
         self.next_shot_id = 0
         self.objection = ""  # why the adapter turned the last hello down
         self.session: str | None = None
+        self.caught_up = False  # with the reports that waited for this session: one may be a halt
         self._ready: list[Report] = []
         self._position: dict[str, float] = {}
         self._has_largest_move = False
@@ -70,7 +72,7 @@ class Conversation:
 
     @property
     def free(self) -> int:
-        if self.session is None or self.declaration is None or self.halted:
+        if self.session is None or self.declaration is None or self.halted or not self.caught_up:
             return 0
         if self._draining and self.open:
             return 0
@@ -204,7 +206,7 @@ class Conversation:
         self._offset_at_s = now_s
         self._commands = Sender(_size_bytes, MAX_REQUEST_BYTES)
         self._received = self._told_stored = self._asked_up_to = 0
-        self._spoke_s = -math.inf
+        self._spoke_s, self.caught_up = -math.inf, False
         self._draining = not new.repeatable  # an open shot may have halted the adapter
         self._ask(self.open, now_s)
 
@@ -217,6 +219,7 @@ class Conversation:
             self._position = reply.position or self._position
             self.context = reply.context or self.context
         self._commands.confirm(reply.received, now_s)
+        self.caught_up |= reply.first <= self._received and len(reply.reports) < MAX_BATCH
         for report in unseen(reply.first, reply.reports, self._received):
             if self._is_news(report):
                 self._deliver(report, self._received)
