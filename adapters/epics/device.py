@@ -90,6 +90,11 @@ class EpicsDevice(Device):
         if held := self._wait_until_settled(shot):
             return held
         measurement = self.read()
+        for name, limit in self.declaration.critical.items():
+            if limit.broken_by(value := measurement.context.get(name, math.nan)):
+                measurement.status = Status.INTERLOCK
+                measurement.message = f"{name} = {value:g} is past its critical limit"
+                return measurement
         sources = [signal.pv for signal in self._settings.outcomes.values()]
         sources += [self._settings.spectrum.pv] if self._settings.spectrum else []
         before_s = {name: self._get(name).metadata.timestamp for name in sources}

@@ -85,6 +85,7 @@ def machine(ioc, tmp_path):
         device.close()
     for name, value in (("mood", 0), ("door", 1), ("targets", 1000), ("focus", 0)):
         ioc(name).write([value])
+    ioc("humidity").write([0.4])
     until(lambda: ioc("focus_rbv").read().data[0] == 0)
 
 
@@ -124,7 +125,12 @@ def test_an_outcome_in_invalid_alarm_is_missing(ioc, machine):
 
 @pytest.mark.parametrize(
     ("pv", "value", "status"),
-    [("mood", 1, "fault"), ("door", 0, "interlock"), ("targets", 0, "out_of_targets")],
+    [
+        ("mood", 1, "fault"),
+        ("door", 0, "interlock"),
+        ("humidity", 0.95, "interlock"),
+        ("targets", 0, "out_of_targets"),
+    ],
 )
 def test_a_machine_that_is_not_ready_is_not_triggered(ioc, machine, pv, value, status):
     device, before = machine("move_timeout_s = 0.2"), shots(ioc)
