@@ -1,5 +1,6 @@
 """`Campaign`: all that the campaign commands do, from Python."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from string import Template
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
     from loopctl.campaign.loop import Watcher
     from loopctl.campaign.supervisor import Approve
+
+logger = logging.getLogger(__name__)
 
 DEMO_FOLDER = Path("demo-campaign")
 
@@ -103,10 +106,11 @@ class Campaign:
 
     def export(self, path: Path | str) -> int:
         """Write the shots in the format that the suffix names, and return how many there are."""
-        from surrogate.tables import check_writable, write_table
+        from surrogate.tables import keeps_arrays, write_table
 
-        check_writable(path)
-        table = self.shots()
+        table = self.shots(spectra=keeps_arrays(path))
+        if table.attrs["spectra_left_out"]:
+            logger.info("%s leaves out the spectra. Write .parquet or .h5 to keep them.", path)
         write_table(table, Path(path))
         return len(table)
 

@@ -44,6 +44,15 @@ def connect(folder: Path, writable: bool = False) -> sqlite3.Connection:
     raise InputError(f"{path} has format {version}, but this release reads {FORMAT}. Upgrade it.")
 
 
+def name_damage(error: BaseException | None, folder: Path) -> None:
+    """Raise InputError in place of SQLite's own complaint about a damaged file."""
+    if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT:
+        raise InputError(
+            f"{folder / RECORD_FILE} is damaged. Copy it again once its campaign has stopped, or "
+            "save what is left with the `.recover` command of sqlite3."
+        ) from error
+
+
 def read_summary(database: sqlite3.Connection) -> dict[str, Any]:
     """Counts, state and best setting as of the last commit. Empty before the first."""
     row = database.execute("SELECT body FROM summary").fetchone()

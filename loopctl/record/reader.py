@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from loopctl.record.database import connect, read_summary
+from loopctl.record.database import connect, name_damage, read_summary
 from loopctl.record.entries import Entry, Kind, Result
 
 _ENTRIES = "SELECT seq, time_s, kind, shot_id, body FROM log"
@@ -25,8 +25,9 @@ class Record:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close()
+        name_damage(error, self.folder)
 
     def close(self) -> None:
         self._database.close()
@@ -53,6 +54,10 @@ class Record:
         newest = "WHERE kind = ? AND shot_id IS ? ORDER BY seq DESC LIMIT 1"
         return next(self._select(newest, kind, shot_id), None)
 
+    def entries_of(self, kind: Kind, shot_id: int) -> list[Entry]:
+        """A shot's entries of a kind, oldest first."""
+        return list(self._select("WHERE kind = ? AND shot_id = ? ORDER BY seq", kind, shot_id))
+
     def results(self, before: int = 2**62) -> Iterator[Result]:
         """Each shot's newest result, in the log's order, as it stood before the `seq` given."""
         newest = "SELECT max(seq) FROM log WHERE kind = 'result' AND seq < ? GROUP BY shot_id"
@@ -61,9 +66,13 @@ class Record:
             yield Result(**from_json(body))
 
     def facility_result(self, facility_shot: str) -> Result | None:
-        """The newest result of the shot that the facility gave this number."""
-        newest = "WHERE facility_shot = ? AND +kind = 'result' ORDER BY seq DESC LIMIT 1"
+        """The newest result of the last shot that the facility gave this number."""
+        newest = "WHERE facility_shot = ? AND +kind = 'result' ORDER BY +shot_id DESC, seq DESC"
         return next((Result(**entry.body) for entry in self._select(newest, facility_shot)), None)
+
+    def facility_parts(self, facility_shot: str) -> list[Entry]:
+        """The updates with this number that had to wait for their shot."""
+        return list(self._select("WHERE facility_shot = ? AND +kind = 'part'", facility_shot))
 
     def open_intents(self) -> list[Entry]:
         """Shots that were ordered, and whose fate is not yet recorded."""

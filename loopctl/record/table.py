@@ -9,6 +9,7 @@ import pandas as pd
 from loopctl.record.entries import Result
 from loopctl.record.reader import Record
 
+_LAST_TIME_S = 9e9  # that pandas can hold; an adapter that counts milliseconds is far past it
 _OWN_COLUMNS = {
     *("shot_id", "status", "time_utc", "asked", "facility_shot", "message", "saturated"),
     *("undetected", "spread", "threshold", "admitted", "rejected", "spectrum", "energy_mev"),
@@ -20,8 +21,10 @@ def shot_table(folder: Path, spectra: bool = True) -> pd.DataFrame:
     with Record(folder) as record, record.snapshot():
         axis = functools.lru_cache(maxsize=1)(record.array)
         rows: dict[int | None, dict[str, Any]] = {}
+        left_out = False
         for result in record.results():
             rows[result.shot_id] = row = _result_columns(result)
+            left_out |= result.spectrum is not None and not spectra
             if spectra and result.spectrum is not None:
                 row["spectrum"] = record.array(result.spectrum)
                 row["energy_mev"] = axis(result.energy_mev)
@@ -36,7 +39,9 @@ def shot_table(folder: Path, spectra: bool = True) -> pd.DataFrame:
     table = pd.DataFrame(list(rows.values()))
     used = table.dropna(axis="columns", how="all").columns
     table = table.reindex(columns=list(dict.fromkeys([*first, "time_utc", *used])))
-    table["time_utc"] = pd.to_datetime(table["time_utc"], unit="s", utc=True).dt.round("us")
+    times_s = table["time_utc"].astype(float).where(lambda time_s: time_s.abs() < _LAST_TIME_S)
+    table["time_utc"] = pd.to_datetime(times_s, unit="s", utc=True).dt.round("us")
+    table.attrs["spectra_left_out"] = left_out
     return table.sort_values("shot_id", ignore_index=True)
 
 

@@ -4,7 +4,7 @@ from surrogate.tables.columns import find_columns, find_header, has_column, plac
 from surrogate.tables.read import read_table
 from surrogate.tables.spectra import read_spectrum
 from surrogate.tables.times import elapsed_seconds
-from surrogate.tables.write import check_writable, write_table
+from surrogate.tables.write import check_writable, keeps_arrays, write_table
 
 __all__ = [
     "check_writable",
@@ -12,6 +12,7 @@ __all__ = [
     "find_columns",
     "find_header",
     "has_column",
+    "keeps_arrays",
     "place",
     "plain_name",
     "read_spectrum",

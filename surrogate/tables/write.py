@@ -28,12 +28,12 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     Parquet, HDF5 and JSON Lines keep array columns; CSV, TSV and Excel leave them out, and say so.
     """
     path = check_writable(path)
-    writer, keeps_arrays = _FORMATS[path.suffix.lower()]
+    writer, keeps = _FORMATS[path.suffix.lower()]
     if writer is _write_workbook and len(frame) > _EXCEL_ROWS:
         raise InputError(
             f"{path}: Excel holds {_EXCEL_ROWS:,} rows at most. Write .parquet or .csv."
         )
-    arrays = [] if keeps_arrays else [name for name in frame.columns if holds_arrays(frame[name])]
+    arrays = [] if keeps else [name for name in frame.columns if holds_arrays(frame[name])]
     if arrays:
         logger.info(
             "%s leaves out %s. Write .parquet or .h5 to keep them.", path, ", ".join(arrays)
@@ -54,6 +54,11 @@ def check_writable(path: str | Path) -> Path:
     if path.is_dir() or path.suffix.lower() not in _FORMATS:
         raise InputError(f"{path} cannot be written. Name a file ending in: {' '.join(_FORMATS)}")
     return path
+
+
+def keeps_arrays(path: str | Path) -> bool:
+    """Whether a table of this name can hold array columns."""
+    return _FORMATS[check_writable(path).suffix.lower()][1]
 
 
 def _as_text(cell: Any) -> Any:

@@ -50,3 +50,35 @@ def test_another_file_is_not_mistaken_for_a_record(cli, tmp_path, content):
     (tmp_path / "record.sqlite").write_bytes(content)
     answer = cli("status", tmp_path)
     assert (answer.code, "record.sqlite" in answer.err) == (2, True)
+
+
+@pytest.mark.parametrize("time_s", [1.8e12, 1e300])
+def test_an_adapters_impossible_time_does_not_block_the_export(tmp_path, time_s):
+    with RecordWriter(tmp_path) as record:
+        record.add_result(Result(1, "ok", {"x": 1}, time_s=time_s))
+        record.add_result(Result(2, "ok", {"x": 2}, time_s=86_400.5))
+        record.commit({})
+    times = shot_table(tmp_path)["time_utc"]
+    assert [str(time) for time in times] == ["NaT", "1970-01-02 00:00:00.500000+00:00"]
+
+
+def test_a_damaged_record_is_named(cli, tmp_path):
+    with RecordWriter(tmp_path) as record:
+        for shot_id in range(200):
+            record.add_result(Result(shot_id, "ok", {"x": 1}))
+        record.commit({})
+    with (tmp_path / "record.sqlite").open("rb+") as file:
+        file.seek(4096)
+        file.write(bytes(40_000))
+    for command in (["status"], ["export", "-o", tmp_path / "shots.csv"]):
+        answer = cli(*command, tmp_path)
+        assert (answer.code, "record.sqlite is damaged" in answer.err) == (2, True)
+
+
+def test_an_export_that_cannot_hold_spectra_does_not_read_them(cli, tmp_path, monkeypatch):
+    with RecordWriter(tmp_path) as record:
+        record.add_result(Result(1, "ok", {"x": 1}, **record.add_spectrum([1, 2], [3, 4])))
+        record.commit({})
+    monkeypatch.setattr(Record, "blob", lambda *_: pytest.fail("a spectrum was read"))
+    answer = cli("export", tmp_path, "-o", tmp_path / "shots.csv")
+    assert (answer.code, "leaves out" in answer.err) == (0, True)
