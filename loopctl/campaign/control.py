@@ -3,6 +3,7 @@
 A request is a file in the folder, so the right to steer a campaign is the right to write there.
 """
 
+import sqlite3
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from loopctl.record.database import RECORD_FILE, connect, read_summary
+from loopctl.record.database import RECORD_FILE, connect, name_damage, read_summary
 from surrogate.errors import InputError
 
 Request = Literal["pause", "resume", "stop"]
@@ -31,7 +32,9 @@ def ownership(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"{folder} is already running. End it with `loopctl stop`.") from None
     try:
-        take_requests(folder)  # left for an earlier run
+        for action in ("resume", "stop"):  # meant for an earlier run; a pause stands
+            for path in (folder / _REQUESTS).glob(f"{action}.*"):
+                path.unlink()
         yield
     finally:
         lock.release()
@@ -40,12 +43,16 @@ def ownership(folder: Path) -> Iterator[None]:
 def status(folder: Path) -> dict[str, Any]:
     """State, counts and best setting. docs/record.md lists the keys."""
     with closing(connect(folder)) as database:
-        summary = read_summary(database)
+        try:
+            summary = read_summary(database)
+        except sqlite3.DatabaseError as error:
+            name_damage(error, folder)
+            raise
         if summary.get("state") not in ENDED and not _is_owned(folder):
             summary = read_summary(database)  # it may have ended in between
             if summary.get("state") not in ENDED:
                 summary |= {"state": "interrupted", "reason": "its process ended without warning"}
-    return summary | {"record": str(folder / RECORD_FILE)}
+    return {"state": "starting"} | summary | {"record": str(folder / RECORD_FILE)}
 
 
 def request(folder: Path, action: Request) -> dict[str, Any]:
@@ -61,26 +68,33 @@ def request(folder: Path, action: Request) -> dict[str, Any]:
     deadline_s = time.monotonic() + _ANSWER_WITHIN_S
     while True:
         time.sleep(0.05)
+        taken = not path.exists()  # asked first, since the file goes once its effect is on disk
         now = status(folder)
         acted = {
             "pause": now.get("paused") and not now["pending"],
             "resume": not now.get("paused") or now["pauses"] > before.get("pauses", 0),
             "stop": False,
         }[action]
-        if (acted and not path.exists()) or now.get("state") in ENDED:
+        if (acted and taken) or now.get("state") in ENDED:
             return now
         if time.monotonic() > deadline_s:
-            return now
+            if taken:
+                return now
+            raise InputError(
+                f"{folder} has not answered within {_ANSWER_WITHIN_S:g} s. The request stands, and "
+                "is read before any further shot is ordered. See `loopctl status`."
+            )
 
 
-def take_requests(folder: Path) -> list[tuple[str, str]]:
-    """Remove the waiting requests, oldest first: each one's action, and the pause it saw."""
-    requests = []
+def take_requests(folder: Path) -> Iterator[tuple[str, str]]:
+    """The waiting requests, oldest first: each one's action, and the pause it saw.
+
+    Each is removed when the next is asked for, so that a crash cannot lose one half-way.
+    """
     for path in sorted((folder / _REQUESTS).glob("*.*.*"), key=lambda p: p.stat().st_mtime_ns):
-        path.unlink()
         action, pauses, *_ = path.name.split(".")
-        requests.append((action, pauses))
-    return requests
+        yield action, pauses
+        path.unlink()
 
 
 def _is_owned(folder: Path) -> bool:

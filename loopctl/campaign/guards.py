@@ -1,7 +1,8 @@
 """Signs in the results that a person should look at the machine."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from adapters.protocol import Declaration
@@ -18,6 +19,15 @@ class Finding(NamedTuple):
     message: str
     pauses: bool
 
+    @property
+    def wording(self) -> str:
+        """What stays the same when it is found again."""
+        return without_figures(self.message)
+
+
+def without_figures(text: str) -> str:
+    return re.sub(r"[-+.,\d]+", "", text)
+
 
 class Guards:
     """Critical constraints, stages that do not arrive, and shots that keep failing."""
@@ -25,18 +35,21 @@ class Guards:
     def __init__(self, file: CampaignFile, adapter: Declaration) -> None:
         self._file = file
         self._tolerance = {}
-        for name, knob in file.knobs.items():
-            declared, (low, high) = adapter.knobs[name].tolerance, knob.bounds
-            default = _TOLERANCE_OF_RANGE * (high - low)
-            self._tolerance[name] = default if declared is None else declared
+        for name, knob in adapter.knobs.items():
+            low, high = file.knobs[name].bounds if name in file.knobs else (knob.low, knob.high)
+            if knob.tolerance is not None:
+                self._tolerance[name] = knob.tolerance
+            elif low < high:
+                self._tolerance[name] = _TOLERANCE_OF_RANGE * (high - low)
         self._never_reported = set(file.reported_outcomes)
         self._misses: Counter[str] = Counter()
-        self._failures = 0
+        self._window = adapter.window
+        self._failures = self._withdrawals = 0
 
     def reset(self) -> None:
         """A person has looked."""
         self._misses.clear()
-        self._failures = 0
+        self._failures = self._withdrawals = 0
 
     def critical(self, result: Result) -> list[Finding]:
         if result.status in ("withdrawn", "refused"):
@@ -49,24 +62,31 @@ class Guards:
             for rule in self._file.tripped(result.setpoint | known)
         ]
 
-    def machine(self, result: Result) -> Iterator[Finding]:
-        """Judge the first result of a shot that was ordered."""
+    def machine(self, before: Result | None, result: Result) -> Iterator[Finding]:
+        """Judge what is new about a shot that was ordered."""
+        allowed = self._file.safety.failures_in_a_row
+        if before is None:
+            self._withdrawals = (self._withdrawals + 1) * (result.status == "withdrawn")
+            if self._withdrawals == allowed + self._window:  # any hiccup withdraws one window
+                yield _failed(self._withdrawals, result)
         if result.status == "withdrawn":
             return
-        yield from self._readbacks(result)
-        if self._never_reported and result.complete and result.outcomes:
+        yield from self._readbacks(result, judged=finite(before.readback) if before else {})
+        if self._never_reported and result.complete and result.outcomes and before is None:
             for name in sorted(self._never_reported - result.outcomes.keys()):
                 hint = did_you_mean(name, result.outcomes)
                 yield Finding("outcome", f"Shot {result.shot_id} has no {name!r}. {hint}", False)
             self._never_reported.clear()
-        self._failures = 0 if result.status == "ok" or not result.complete else self._failures + 1
-        if self._failures == self._file.safety.failures_in_a_row:
-            last = f"{result.status}: {result.message[-300:]}".rstrip(": ")
-            yield Finding("failures", f"{self._failures} shots in a row failed ({last}).", True)
+        if result.status == "ok":
+            self._failures = 0
+        elif result.complete and not (before and before.complete):
+            self._failures += 1
+            if self._failures == allowed:
+                yield _failed(self._failures, result)
 
-    def _readbacks(self, result: Result) -> Iterator[Finding]:
+    def _readbacks(self, result: Result, judged: Container[str]) -> Iterator[Finding]:
         for name, reads in finite(result.readback).items():
-            if name not in self._tolerance or name not in result.setpoint:
+            if name in judged or name not in self._tolerance or name not in result.setpoint:
                 continue
             told = result.setpoint[name]
             self._misses[name] = (self._misses[name] + 1) * (
@@ -76,3 +96,8 @@ class Guards:
                 message = f"Shot {result.shot_id}: {name} was told {told:g} and reads {reads:g}."
                 repeated = self._misses[name] >= self._file.safety.readback_misses_in_a_row
                 yield Finding("readback", message, repeated)
+
+
+def _failed(count: int, last: Result) -> Finding:
+    cause = f"{last.status}: {last.message[-300:]}".rstrip(": ")
+    return Finding("failures", f"{count} shots in a row failed ({cause}).", True)

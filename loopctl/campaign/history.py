@@ -25,6 +25,11 @@ def check_continues(file: CampaignFile, record: Record) -> None:
     for name in file.knobs.keys() - before["knobs"].keys() - before["constants"].keys():
         raise InputError(f"knobs.{name}: the shots in {record.folder} have no such knob. {cure}")
     was, now = before["adapter"]["laser"], file.adapter.laser
+    if bool(was) != bool(now):
+        raise InputError(
+            f"adapter: the shots in {record.folder} {'come' if was else 'do not come'} from the "
+            f"virtual laser, and would mislead the search. {cure}"
+        )
     if was and now and (was["seed"], was["truth"]) != (now.seed, now.truth):
         raise InputError(
             f"The shots in {record.folder} come from another virtual laser (seed {was['seed']}, "

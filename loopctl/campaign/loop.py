@@ -26,6 +26,9 @@ _TICK_S = 0.05  # the longest that a request or a finished plan waits
 _REFRESH_S = 0.25
 _MAX_BATCH_S = 0.015  # of deciding, before the decisions are committed and sent
 _LOST = "The adapter does not answer. The campaign goes on when it is back."
+_PAUSED = "Paused. %s `loopctl resume` goes on."
+_WARN_EVERY_S = 10.0
+_MAX_REASON = 2000  # characters
 _SPENT = ("ok", "no_data", "fault", "lost")
 # An unpaced machine gets one more shot in flight for so many results, so that few fly blind.
 _RESULTS_PER_SHOT_IN_FLIGHT = 16
@@ -57,7 +60,10 @@ class ShotLoop:
         self._interrupts = 0
         self._shots_before = progress.shots
         self._first_order_s = math.inf
-        self._ticked_s = self._refreshed_s = time.monotonic()
+        self._causes: set[str] = set()  # the wordings of the present pause
+        self._warned_s: dict[str, float] = {}  # until when each kind of warning is only recorded
+        self._refreshed_s = time.monotonic()
+        self._ticked_s = self._refreshed_s - _TICK_S  # requests are read before the first shot
         self._stale = True
 
     def interrupt(self) -> None:
@@ -65,6 +71,8 @@ class ShotLoop:
         self._interrupts += 1
 
     def run(self) -> None:
+        if self._progress.paused:
+            logger.warning(_PAUSED, self._progress.paused)
         self._refresh()
         while not self._is_over():
             self._turn()
@@ -79,11 +87,12 @@ class ShotLoop:
         reports = self._link.poll(0 if self._room() > 0 else _TICK_S)
         for report in reports:
             self._receive(report)
-        self._attend()
+        self._note_health()
         self._search.step()
         refreshing = time.monotonic() > self._refreshed_s + _REFRESH_S
         if refreshing:
             self._refresh()
+        self._attend()  # last, since the search may have taken seconds
         if not self._ending and (reason := self._progress.reason_to_finish(self._file)):
             self._end("finished", reason)
         orders = self._decide()
@@ -95,19 +104,24 @@ class ShotLoop:
         self._link.flush()
 
     def _receive(self, report: Report) -> None:
-        findings = []
-        if joined := self._assembly.join(report):
-            before, result = joined
-            self._apply(result, before, report.id)
-            broken = self._guards.critical(result)
-            self._note_safety(result, safe=not broken and not report.halt)
-            known = self._guards.critical(before) if before else []
-            findings = [finding for finding in broken if finding not in known]
-            if before is None and result.asked:
-                findings += self._guards.machine(result)
+        joined = self._assembly.join(report)
+        findings = self._take(*joined, report) if joined else []
         if report.halt:
             findings.append(Finding("halted", f"The adapter halted: {report.halt}.", True))
         self._heed(findings)
+        self._correct_old_shots()
+
+    def _correct_old_shots(self) -> None:
+        while joined := self._assembly.next_correction():
+            self._heed(self._take(*joined, None))
+
+    def _take(self, before: Result | None, result: Result, report: Report | None) -> list[Finding]:
+        self._apply(result, before, report.id if report else None)
+        broken = self._guards.critical(result)
+        self._note_safety(result, safe=not broken and not (report and report.halt))
+        known = self._guards.critical(before) if before else []
+        findings = [finding for finding in broken if finding not in known]
+        return findings + list(self._guards.machine(before, result) if result.asked else ())
 
     def _apply(self, result: Result, before: Result | None, report_id: str | None = None) -> None:
         progress = self._progress
@@ -132,21 +146,26 @@ class ShotLoop:
 
     def _heed(self, findings: list[Finding]) -> None:
         for finding in findings:
-            self._record.add_event(finding.name, finding.message)
-            if not finding.pauses:
+            if finding.wording not in self._causes:
+                self._record.add_event(finding.name, finding.message)
+            now_s = time.monotonic()
+            if not finding.pauses and now_s > self._warned_s.get(finding.name, -math.inf):
+                self._warned_s[finding.name] = now_s + _WARN_EVERY_S
                 logger.warning("%s", finding.message)
-        if causes := [finding.message for finding in findings if finding.pauses]:
-            self._pause(" ".join(causes))
+        if causes := [finding for finding in findings if finding.pauses]:
+            self._pause(causes)
 
-    def _attend(self) -> None:
-        """Look after all that is not a shot: the clock, the adapter's health, people's requests."""
-        now_s = time.monotonic()
-        if self._interrupts and not self._ending:
-            self._end("stopped", "it was interrupted")
+    def _note_health(self) -> None:
         if self._link.alive != self._alive:
             self._alive = self._link.alive
             name = "adapter_back" if self._alive else "adapter_lost"
             self._record.add_event(name, "The adapter answers again." if self._alive else _LOST)
+
+    def _attend(self) -> None:
+        """Look after the clock and people's requests."""
+        now_s = time.monotonic()
+        if self._interrupts and self._ending != "stopped":
+            self._end("stopped", "it was interrupted")
         if now_s < self._ticked_s + _TICK_S:
             return
         if not self._progress.paused:
@@ -154,23 +173,31 @@ class ShotLoop:
         self._ticked_s = now_s
         for action, pauses_seen in control.take_requests(self._record.folder):
             if action == "pause":
-                self._pause("A person paused it.")
+                self._pause([Finding("person", "A person paused it.", True)])
             elif action == "stop":
                 self._end("stopped", "a person stopped it")
             elif action == "resume" and pauses_seen == str(self._progress.pauses):
                 self._resume()
+            self._commit()
 
-    def _pause(self, reason: str) -> None:
-        """Every new cause counts as a pause, so that a resume clears only what a person saw."""
+    def _pause(self, causes: list[Finding]) -> None:
+        """Every cause counts as a pause, so that a resume clears only what a person saw.
+
+        Each is said once, for a free-running laser may repeat it a thousand times a second.
+        """
         progress = self._progress
         progress.pauses += 1
-        progress.paused = reason
-        self._record.add_event("paused", reason, last_safe=progress.last_safe)
+        new = [cause.message for cause in causes if cause.wording not in self._causes]
+        self._causes.update(cause.wording for cause in causes)
+        if reason := " ".join(text for text in new if text not in progress.paused):
+            progress.paused = f"{progress.paused} {reason}".lstrip()[:_MAX_REASON]
+            self._record.add_event("paused", reason, last_safe=progress.last_safe)
+            logger.warning(_PAUSED, reason)
         self._withdraw()
-        logger.warning("Paused. %s `loopctl resume` goes on.", reason)
 
     def _resume(self) -> None:
         self._progress.paused = ""
+        self._causes.clear()
         self._record.add_event("resumed", "A person resumed it.")
         self._guards.reset()
         self._link.resume()
@@ -188,13 +215,15 @@ class ShotLoop:
     def _settle_unsent(self, shot_id: int, declined: bool) -> None:
         setpoint = self._assembly.open.pop(shot_id)
         self._apply(Result(shot_id, "withdrawn", setpoint, declined=declined), None)
+        self._correct_old_shots()
 
     def _is_over(self) -> bool:
         if not self._ending:
             return False
         # A simulation may take hours, and its result waits at the queue for the next run.
         impatient = self._adapter.repeatable and self._ending == "stopped"
-        return not self._assembly.open or not self._alive or impatient or self._interrupts > 1
+        settled = not self._assembly.open and not self._assembly.awaits_parts
+        return settled or not self._alive or impatient or self._interrupts > 1
 
     def _room(self) -> int:
         """How many shots may be ordered now."""
@@ -213,7 +242,7 @@ class ShotLoop:
 
     def _decide(self) -> list[int]:
         """The shots to send once their intents are on disk."""
-        if self._supervisor and (answer := self._supervisor.answer()):
+        if answer := self._operators_answer():
             shot_id, allowed = answer
             if allowed:
                 return [shot_id]
@@ -237,6 +266,17 @@ class ShotLoop:
             if time.monotonic() > started_s + _MAX_BATCH_S:
                 break
         return orders
+
+    def _operators_answer(self) -> tuple[int, bool] | None:
+        try:
+            return self._supervisor.answer() if self._supervisor else None
+        except EOFError:
+            self._end("stopped", "the operator's input ended")
+            return None
+        except BaseException:
+            self._withdraw()
+            self._commit()  # or the next run could not tell that the held shot was never sent
+            raise
 
     def _locate(self) -> None:
         """Plan the next move from where the machine really is."""

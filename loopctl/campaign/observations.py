@@ -8,6 +8,8 @@ from loopctl.problem import Observation, Problem
 from loopctl.record.entries import Result
 from loopctl.record.reader import Record
 
+_READBACK_TOLERANCE = 0.02  # relative, within which an unasked shot was taken at a constant
+
 
 def finite(readings: Mapping[str, float | None]) -> dict[str, float]:
     return {name: v for name, v in readings.items() if v is not None and math.isfinite(v)}
@@ -20,10 +22,10 @@ def observation(result: Result, problem: Problem) -> Observation | None:
         return None
     if not problem.knobs.keys() <= result.setpoint.keys():
         return None
-    if result.asked and any(
-        result.setpoint.get(name, value) != value for name, value in problem.constants.items()
-    ):
-        return None
+    tolerance = 0 if result.asked else _READBACK_TOLERANCE
+    for name, value in problem.constants.items():
+        if not math.isclose(result.setpoint.get(name, value), value, rel_tol=tolerance):
+            return None
     measured = result.status == "ok"
     return Observation(
         result.shot_id,

@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loopctl.campaign.file import CampaignFile
+from loopctl.campaign.guards import without_figures
 from loopctl.campaign.recorded import with_model
 from loopctl.campaign.search import Search, describe
 from loopctl.optimiser import BackgroundPlanner, Optimiser, Plan, PlanFailure
@@ -98,7 +98,7 @@ class Optimising(Search):
     def _tell(self, notices: Iterable[str]) -> None:
         """Say each notice once, however its figures change."""
         for notice in notices:
-            if (wording := re.sub(r"[-+.,\d]+", "", notice)) not in self._told:
+            if (wording := without_figures(notice)) not in self._told:
                 self._told.add(wording)
                 logger.info("%s", notice)
                 self._record.add_event("notice", notice)

@@ -1,5 +1,6 @@
 """Commands that run, steer and inspect a campaign."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,7 +64,12 @@ def run(
 
     def ask(decision: "Decision") -> bool:
         move = describe_setting(decision.setpoint, settings.units)
-        return typer.confirm(f"Move to {move}, and fire?", err=True)
+        typer.echo(f"Move to {move}, and fire? [y/N] ", nl=False, err=True)
+        # Unbuffered: a thread left waiting on sys.stdin aborts the interpreter at its exit.
+        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as keyboard:
+            if not (line := keyboard.readline()):
+                raise EOFError
+        return line.strip().lower() in (b"y", b"yes")
 
     with live_status(redraw=not supervised) as watcher:
         status = campaign.run(shots, approve=ask if supervised else None, watcher=watcher)

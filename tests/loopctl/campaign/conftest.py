@@ -58,6 +58,12 @@ class RandomSearch(Search):
     def withdraw(self, shot_id): ...
 
 
+def _stop(campaign, running):
+    with suppress(InputError):  # it may be ending by itself
+        if not running.done():
+            campaign.stop()
+
+
 class Lab:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
@@ -81,7 +87,7 @@ class Lab:
     def start(self, campaign, **options):
         pool = self._stack.enter_context(ThreadPoolExecutor(1))
         running = pool.submit(campaign.run, **options)
-        self._stack.callback(lambda: running.done() or campaign.stop())
+        self._stack.callback(_stop, campaign, running)
         return running
 
     def wait_for(self, campaign, condition):

@@ -186,7 +186,7 @@ def test_parts_join_by_the_facilitys_number_in_any_order_and_corrections_keep_hi
             lab.report("update", Measurement(outcomes={"y": 5}, facility_shot=701))
             lab.report("update", Measurement(outcomes={"y": 6}, facility_shot=701))
             lab.report("unasked", Measurement(outcomes={"y": 7}, readback={"x": 3}))
-        return Measurement(outcomes={"camera": 2}, facility_shot=number, complete=False)
+        return Measurement(outcomes={"camera": 2}, facility_shot=number, complete=number > 701)
 
     lab.serve(fire)
     campaign = lab.campaign()
@@ -195,7 +195,7 @@ def test_parts_join_by_the_facilitys_number_in_any_order_and_corrections_keep_hi
     assert table.loc[1, ["status", "y", "early", "camera"]].tolist() == ["ok", 6, 1, 2]
     assert table.loc[~table["asked"], ["x", "y"]].to_numpy().tolist() == [[3, 7]]
     assert (status["shots"], status["statuses"]) == (3, {"ok": 2, "no_data": 2})
-    assert sorted(seen.outcomes["y"] for seen in lab.searches[0].seen.values()) == [6, 7]
+    assert sorted(s.outcomes["y"] for s in lab.searches[0].seen.values() if not s.failed) == [6, 7]
     with Record(campaign.folder) as record:
         history = [e.body["outcomes"].get("y") for e in record.entries("result") if e.shot_id == 1]
     assert history == [None, 5, 6]
