@@ -22,6 +22,7 @@ from botorch.acquisition.logei import qLogNoisyExpectedImprovement
 from botorch.fit import fit_gpytorch_mll
 from botorch.models import SingleTaskGP
 from gpytorch.mlls import ExactMarginalLogLikelihood
+from pydantic_core import to_json
 
 from benchmarks.store import SCRATCH, save
 from loopctl import Problem, read_table, train
@@ -101,7 +102,8 @@ def main() -> None:
     wanted = ("shots", "settings", "best", "gate", "scatter", "trust", "dead_shots", "prediction")
     figures = {name: summary[name] for name in wanted}
     figures["prediction_with_no_prior"] = bare.summary()["prediction"]
-    save("replay_bella", figures | {"searches": searches})
+    # A search that never arrives has no number of shots, and strict JSON no infinity.
+    save("replay_bella", json.loads(to_json(figures | {"searches": searches}, inf_nan_mode="null")))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def levels(values: Floats) -> Floats:
     for count in np.flatnonzero(widest[:-1] > _CLEAR_GAP * widest[1:])[:20]:
         level = np.append(0, np.cumsum(gaps >= widest[count]))[position]
         if _is_jitter(values, level, span, widest[count]):
-            return _roundest(values, level, span)[level]
+            return np.take(_roundest(values, level, span), level)
     return values
 
 

@@ -10,7 +10,7 @@ from loopctl.cli.output import JsonFlag, emit, split_names
 from surrogate.errors import InputError
 
 
-@app.command()
+@app.command(rich_help_panel="Campaigns")
 def replay(
     log: Annotated[Path, typer.Argument(help="A shot table, a history, or a campaign's folder.")],
     maximize: Annotated[str | None, typer.Option(help="The outcome to maximise.")] = None,

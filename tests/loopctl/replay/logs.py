@@ -1,5 +1,7 @@
 """Small logs whose truth is known, and a campaign that runs in a second."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -20,7 +22,7 @@ def scan(seed=0, burst=4):
     return log.assign(n_protons=true_yield(log.z_um, log.gdd_fs2) * noise)
 
 
-def run_campaign(folder, shots, **tables):
+def run_campaign(folder, shots, watcher=None, **tables):
     """Focus and thickness on the virtual laser, with the background planner."""
     usual = {
         "knobs": {
@@ -30,11 +32,11 @@ def run_campaign(folder, shots, **tables):
         "constants": {"energy_j": 3, "gdd_fs2": 0, "preplasma_um": 0.1},
         "outcomes": {"e_max_mev": {"log": True}},
         "goals": [{"maximize": "e_max_mev"}],
-        "adapter": {"laser": {"truth": "analytic", "rate_hz": 60}},
+        "adapter": {"laser": {"truth": "analytic", "rate_hz": 30}},
         "stop": {"shots": shots},
     }
     file = folder.with_name(f"{folder.name}-{shots}.toml")
     Campaign.init(file, usual | tables)
     campaign = Campaign(file, folder)
-    campaign.run()
+    campaign.run(watcher=watcher and partial(watcher, campaign))
     return campaign

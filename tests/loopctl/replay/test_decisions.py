@@ -4,15 +4,31 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from threading import Thread
 
 import pytest
 
 from loopctl import InputError, train
 from loopctl.optimiser import planner
+from loopctl.record.reader import Record
 from loopctl.replay.decisions import repeat_decisions
 from loopctl.replay.replay import replay_log
 from tests.loopctl.replay.logs import run_campaign
 from tests.surrogate import toy
+
+
+def stopping_once_replanned():
+    """However slow the machine, the record must hold plans that arrived between shots."""
+    stoppers = []
+
+    def watch(campaign, status):
+        with Record(campaign.folder) as record:
+            is_enough = len(list(record.entries("plan"))) >= 2 and record.next_shot_id() > 45
+        if is_enough and not stoppers:
+            stoppers.append(Thread(target=campaign.stop))  # it waits for the loop to act
+            stoppers[0].start()
+
+    return watch, stoppers
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +37,10 @@ def campaign(tmp_path_factory):
     train(toy.runs(150), effort="low").save(folder / "model")
     inputs = {"a0": "a0(energy_j, 28, spot_um(4, focus_um))", "tau_fs": 28, "n0_nc": 30}
     prior = {"model": str(folder / "model"), "inputs": inputs}
-    run_campaign(folder / "run", 20, prior=prior)
-    resumed = run_campaign(folder / "run", 60, prior=prior)
+    watch, stoppers = stopping_once_replanned()
+    first = run_campaign(folder / "run", 10_000, watch, prior=prior)
+    stoppers[0].join()
+    resumed = run_campaign(folder / "run", len(first.shots()) + 15, prior=prior)
     shutil.rmtree(folder / "model")  # the record must stand alone
     return resumed
 
@@ -31,7 +49,7 @@ def test_every_decision_is_repeated_with_no_fit(campaign, monkeypatch):
     monkeypatch.delattr(planner, "make_plan")
     found = repeat_decisions(campaign.folder)
     assert found.same == found.decisions >= 60
-    assert found.plans > 4  # more than those at each run's start and end
+    assert found.plans > 3  # more than those at the resumption and at each run's end
     assert found.best.setting == pytest.approx(campaign.status()["best"])
 
 

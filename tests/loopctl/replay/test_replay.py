@@ -85,7 +85,9 @@ def test_searches_are_scored_against_the_logged_means(findings):
     regret = {name: search["cumulative_regret"]["mean"] for name, search in found.items()}
     assert regret["random"] == pytest.approx(12 * archive.regret.mean(), rel=0.05)
     assert regret["as logged"] == pytest.approx(4 * archive.regret[:3].sum())
-    assert regret["with the prior"] < 0.7 * regret["random"]
+    arrival = {name: search["shots_to_best"]["median"] for name, search in found.items()}
+    assert arrival["with the prior"] <= 3 < arrival["random"] < arrival["as logged"]
+    assert regret["the prior alone"] < regret["with the prior"] < regret["random"]
 
 
 def test_the_command_needs_only_a_log_and_a_goal(cli, tmp_path, monkeypatch):
