@@ -74,7 +74,7 @@ def evaluate_model(
     columns = {f"{name} ({figures['rows']} rows)": figures for name, figures in by_table.items()}
     notes = []
     if result["ceiling"]:
-        columns["Ceiling"] = result["ceiling"]
+        columns[f"Ceiling for {names[0]}"] = result["ceiling"]
         notes.append(_CEILING_NOTE)
     if first.seen_rows:
         notes.append(

@@ -18,11 +18,12 @@ from surrogate.gate import Gate
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scalars import Belief, ScalarBranches
 from surrogate.spectrum import LOWEST_SPEED, SpectrumBranch, SpectrumForecast, fusion
-from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model
+from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model, weights_path
 from surrogate.tables import find_columns, has_column, place
 
 logger = logging.getLogger(__name__)
 
+ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
 _CHUNK_ROWS, _CHUNK_SPECTRA = 96, 16
 _PREDICTED_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400)
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
@@ -57,6 +58,11 @@ class Ensemble:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model as a folder, replacing a model that is there."""
         save_model(Path(path), self.card, self.arrays)
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether this is the package's own model, or a copy of it."""
+        return weights_path(SHIPPED_MODEL, self.hash).is_file()
 
     def described(self, **entries: Any) -> "Ensemble":
         """The same model, with other `provenance` or `test_figures` on its card."""
@@ -176,14 +182,20 @@ class Ensemble:
                     f"{source_of(frame)}, {place(frame, frame.index[wrong.argmax()])}: {name} is "
                     f"{column[wrong][0]:g}, which is not physical. Give a positive value."
                 )
+        for name, value in self.contradicted_constants(frame).items():
+            logger.warning("%s was always %g in training: predictions ignore it.", name, value)
+        return x
+
+    def contradicted_constants(self, frame: pd.DataFrame) -> dict[str, float]:
+        """What was constant in training but has another value in some row of `frame`."""
         is_standard = self.inputs == PHYSICS_INPUTS
         assumed = {WAVELENGTH: STANDARD_WAVELENGTH_UM} if is_standard else {}
-        for name, value in (assumed | self.constants).items():
-            if has_column(frame, name) and not np.allclose(
-                find_columns(frame, [name]), value, atol=0
-            ):
-                logger.warning("%s was always %g in training: predictions ignore it.", name, value)
-        return x
+        return {
+            name: value
+            for name, value in (assumed | self.constants).items()
+            if has_column(frame, name)
+            and not np.allclose(find_columns(frame, [name]).dropna(), value, atol=0)
+        }
 
     def interval(self, belief: Belief, level: float = LEVEL) -> tuple[Floats, Floats]:
         """The `[n, k]` ends, on the model's scale, of the interval that holds one new run."""

@@ -97,12 +97,12 @@ def table_names(frames: Sequence[pd.DataFrame]) -> list[str]:
 
 
 def describe_table(frame: pd.DataFrame) -> dict[str, Any]:
-    """A table's name and size, a hash of its numbers, and the solver versions that it names."""
+    """A table's name and size, a hash of its numbers, and the solvers that it names."""
     numbers = np.ascontiguousarray(frame.select_dtypes("number").to_numpy(float, na_value=np.nan))
     digest = hashlib.sha256(numbers.tobytes()).hexdigest()[:16]
     described = {"name": table_name(frame), "rows": len(frame), "sha256": digest}
-    if "solver_version" in frame:
-        described["solver_versions"] = sorted(map(str, frame["solver_version"].dropna().unique()))
+    if "solver" in frame:
+        described["solvers"] = sorted(map(str, frame["solver"].dropna().unique()))[:10]
     return described
 
 

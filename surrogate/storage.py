@@ -59,20 +59,20 @@ def save_model(folder: Path, card: Card, arrays: Mapping[str, Floats]) -> None:
     """Write the weights under a new name, then the card: a crash leaves a whole model."""
     check_destination(folder)
     replaced = _read_card(folder).hash if (folder / CARD_NAME).exists() else card.hash
-    with atomic_path(_weights_path(folder, card.hash)) as path:
+    with atomic_path(weights_path(folder, card.hash)) as path:
         contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         path.write_bytes(safetensors.numpy.save(contiguous))
     with atomic_path(folder / CARD_NAME) as path:
         path.write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
     if replaced != card.hash:
-        _weights_path(folder, replaced).unlink(missing_ok=True)
+        weights_path(folder, replaced).unlink(missing_ok=True)
 
 
 def load_model(folder: Path) -> tuple[Card, dict[str, Floats]]:
     """Read a model, and check that it is whole."""
     folder = folder.parent if folder.name == CARD_NAME else folder
     card = _read_card(folder)
-    path = _weights_path(folder, card.hash)
+    path = weights_path(folder, card.hash)
     cure = "Copy the model's whole folder again, or train it anew."
     try:
         arrays = safetensors.numpy.load(path.read_bytes())
@@ -83,7 +83,8 @@ def load_model(folder: Path) -> tuple[Card, dict[str, Floats]]:
     return card, arrays
 
 
-def _weights_path(folder: Path, model_hash: str) -> Path:
+def weights_path(folder: Path, model_hash: str) -> Path:
+    """Where a model's folder keeps the weights with this hash."""
     return folder / f"weights-{model_hash}.safetensors"
 
 

@@ -195,6 +195,11 @@ def extend(
     if "fine_tunes" in ensemble.card.provenance:
         raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
     frame = as_frame(table)
+    for name, value in ensemble.contradicted_constants(frame).items():
+        raise InputError(
+            f"{source_of(frame)}: {name} differs from {value:g}, its one value in the model's own "
+            "runs. Train a new model on all the tables, or fine-tune this one."
+        )
     new = read_examples(frame, ensemble.inputs, ensemble.outputs)
     new = new.where(new.split <= CALIBRATION)
     rows = pd.concat([ensemble.runs(), new.frame()], ignore_index=True)

@@ -29,11 +29,16 @@ _AREAL_LABEL = "Areal density n0 D (nc um)"
 
 
 def heat_maps(
-    ensemble: Ensemble, scans: Sequence[Scan], titles: Sequence[str], output: str, columns: int
+    ensemble: Ensemble,
+    scans: Sequence[Scan],
+    titles: Sequence[str],
+    output: str,
+    columns: int,
+    log: bool = False,
 ) -> go.Figure:
-    """Two-input scans side by side, on one colour scale."""
+    """Two-input scans side by side, on one colour scale, which is logarithmic if `log`."""
     figure, panels = new_panels(titles, columns, 300 if len(scans) > 1 else 440)
-    log, drawn = ensemble.scales[output].log, []
+    drawn = []
     for panel, each in zip(panels, scans, strict=True):
         values = each.outcomes[output]
         z = np.log10(np.maximum(values, ensemble.scales[output].floor or 1e-300)) if log else values
@@ -66,7 +71,7 @@ def pair_maps(
     """`output` over each pair of the first five `names`, with the other inputs as in `through`."""
     pairs = list(combinations(names[:5], 2))
     planes = [_plane(ensemble, pair, through) for pair in pairs]
-    return heat_maps(ensemble, planes, [""] * len(pairs), output, 3)
+    return heat_maps(ensemble, planes, [""] * len(pairs), output, 3, ensemble.scales[output].log)
 
 
 def profiles(

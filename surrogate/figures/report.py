@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from surrogate import plasma
-from surrogate.ensemble import Ensemble
+from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
 from surrogate.evaluation import Evaluation
 from surrogate.features import CUTOFF, PHYSICS_INPUTS
 from surrogate.figures import accuracy, maps
@@ -53,9 +53,10 @@ def model_section(ensemble: Ensemble) -> Section:
         for name, ends in ensemble.domain.items()
     ]
     domain += [(name, value, value, "constant") for name, value in ensemble.constants.items()]
-    return Section(
-        "The model", [facts, pd.DataFrame(domain, columns=["Input", "From", "To", "Scale"])]
-    )
+    blocks = [facts, pd.DataFrame(domain, columns=["Input", "From", "To", "Scale"])]
+    if ensemble.is_shipped:
+        blocks.append(ONE_DIMENSION_NOTE)
+    return Section("The model", blocks)
 
 
 def accuracy_sections(evaluation: Evaluation) -> list[Section]:

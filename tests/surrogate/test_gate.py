@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from surrogate.errors import InputError
 from surrogate.training import extend, train
 from tests.surrogate import toy
 
@@ -54,3 +55,8 @@ def test_extending_opens_the_gate_at_the_new_runs_only_and_forgets_nothing(toy_m
     old = toy.settings(UNIT)
     assert np.log(grown.predict(old).e_max_mev / toy.true_cutoff(old)).std() < 0.06
     assert grown.has_spectrum
+
+
+def test_runs_of_another_laser_do_not_extend_a_model(toy_model):
+    with pytest.raises(InputError, match=r"wavelength_um differs from 0\.8"):
+        extend(toy_model, toy.runs(8, seed=1).assign(wavelength_um=1.053))

@@ -137,7 +137,7 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict outcomes with intervals, and say where the model is out of its depth."""
-    from surrogate.ensemble import Ensemble
+    from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
     from surrogate.tables import check_writable, write_table
 
     check_writable(out)
@@ -153,8 +153,8 @@ def predict(
         lines.append(
             f"{sum(rejected.values())} lie outside what the model knows. To blame: {blamed}."
         )
-    if _model_path(model) is None:
-        lines.append("These are 1D PIC values: 2D runs and experiments give lower cutoffs.")
+    if ensemble.is_shipped:
+        lines.append(ONE_DIMENSION_NOTE)
     result = {
         "rows": len(predicted),
         "rejected": sum(rejected.values()),
@@ -219,7 +219,7 @@ def map_model(
 ) -> None:
     """Scan a model's domain, greying out what the gate rejects."""
     from loopctl.model_report import write_map
-    from surrogate.ensemble import Ensemble
+    from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
     from surrogate.studies.scans import check_names, scan
     from surrogate.tables import check_writable, write_table
 
@@ -238,5 +238,7 @@ def map_model(
     lines = [f"Wrote {out}: {grid.admitted.size} points, of which the gate admits {share:.0%}."]
     if best:
         lines.append(f"Highest {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
+    if ensemble.is_shipped:
+        lines.append(ONE_DIMENSION_NOTE)
     result = {"out": str(out), "points": grid.admitted.size, "admitted_share": share, "best": best}
     emit(result, as_json, "\n".join(lines))
