@@ -13,6 +13,10 @@ _LASER_PHASE = 0.1
 _PLASMA_PHASE = 0.75
 _SKIN_PHASE = 0.3
 _DARK_STEP = 0.3
+# On a sharp surface the light moves electrons by a small part of the skin, and that is all the
+# absorption there is. The need fades with the square of the pre-plasma, over this length.
+_SHARP_SKIN_PHASE = 0.05
+_BLUNTING = 0.47
 
 _PARTICLES = 8000
 _HOT_PARTICLES = 8000
@@ -53,7 +57,8 @@ def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
     # Light pressure sweeps up the pre-plasma until the space charge left behind balances it.
     reflecting = min(case.n0_nc, 1 + 2 * case.a0 / max(scaled.preplasma, 1e-9))
     skin = math.sqrt(math.sqrt(quiver_gamma(case.a0)) / reflecting)
-    cell = min(_LASER_PHASE, _PLASMA_PHASE / math.sqrt(case.n0_nc), _SKIN_PHASE * skin)
+    surface = min(_SKIN_PHASE * skin, _SHARP_SKIN_PHASE * skin + scaled.preplasma**2 / _BLUNTING)
+    cell = min(_LASER_PHASE, _PLASMA_PHASE / math.sqrt(case.n0_nc), surface)
     resolution = Resolution(
         cell=cell / refinement,
         particles=round(_PARTICLES * refinement),
@@ -84,6 +89,7 @@ def _cost_s(scaled: Scaled, resolution: Resolution) -> float:
     lit_ns = (2 * scaled.fwhm - scaled.start) / cell * (particles + 2.2 * (right - left) / cell)
     # The stronger the pulse and the lighter the target, the sooner its density allows long steps.
     expansion = scaled.a0 * scaled.fwhm / (scaled.a0 * scaled.fwhm + 5.4 * areal)
-    dark_step = cell + expansion * (_DARK_STEP / resolution.refinement - cell)
+    dense_step = min(resolution.dark_cell(scaled.density), _LASER_PHASE / resolution.refinement)
+    dark_step = dense_step + expansion * (_DARK_STEP / resolution.refinement - dense_step)
     dark_ns = (scaled.end - 2 * scaled.fwhm) / dark_step * 1.6 * particles
     return 1e-9 * (lit_ns + dark_ns)

@@ -189,3 +189,8 @@ def test_an_unstable_run_raises_instead_of_giving_numbers():
 def test_unphysical_input_is_refused_by_name(name, value):
     with pytest.raises(InputError, match=name):
         Case.from_row(WARPX[0] | {name: value})
+
+
+def test_a_sharp_surface_is_resolved_by_default():
+    case = Case(a0=5, tau_fs=25, n0_nc=40, thickness_um=0.4, preplasma_um=0)
+    assert simulate(case).e_max_mev == pytest.approx(simulate(case, 0, 1.6).e_max_mev, rel=0.2)
