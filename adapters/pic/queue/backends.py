@@ -36,12 +36,15 @@ class _StandardProblem(Backend):
 
 
 def _output(run: Run) -> Output:
+    # The wavelength is no input, so a table would otherwise pass for one of the standard laser.
+    is_standard = run.case.wavelength_um == STANDARD_WAVELENGTH_UM
+    laser = {} if is_standard else {"wavelength_um": run.case.wavelength_um}
     return Output(
         outcomes={name: getattr(run, name) for name in OUTCOMES},
         energy_mev=run.energy_mev.tolist(),
         spectrum=run.spectrum.tolist(),
         cost_s=run.cost_s,
-        labels={"solver": run.solver, **run.settings},
+        labels={"solver": run.solver, **run.settings, **laser},
     )
 
 

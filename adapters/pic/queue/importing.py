@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from adapters.pic.queue.backend import Backend, ProgramBackend
-from adapters.pic.queue.result import Result, RunError
+from adapters.pic.queue.result import Output, Result, RunError
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import RESULT_NAME
 from surrogate.errors import InputError
@@ -32,7 +32,7 @@ def import_runs(
     for folder in dict.fromkeys(_run_folders(folders)):
         try:
             rows.append({"folder": str(folder), **_row(folder, backend, listed)})
-        except (RunError, InputError, OSError) as error:
+        except (RunError, InputError, OSError, FloatingPointError) as error:
             faults.append(f"{folder} is left out. {error}")
     if not rows:
         raise InputError(f"No run could be read. {' '.join(faults[:3])}".strip())
@@ -63,9 +63,14 @@ def _listed_inputs(cases: Path, backend: Backend) -> dict[str, dict[str, float]]
 def _row(folder: Path, backend: Backend, listed: dict[str, dict[str, float]]) -> dict[str, Any]:
     if (folder / RESULT_NAME).exists():
         result = Result.load(folder / RESULT_NAME)
-        if result.fault:
+        if not result.fault:
+            return result.row()
+        # The costly program may have finished, and only its post-processing or reading failed.
+        finished = [each for each in folder.glob("attempt-*") if backend.has_finished(each)]
+        if not finished or result.inputs.keys() != backend.input_limits.keys():
             raise RunError(result.fault, result.message.partition("\n")[0])
-        return result.row()
+        output = backend.run(result.inputs, result.seed, finished[0])
+        return _checked_row(result.inputs, result.seed, output)
     if not isinstance(backend, ProgramBackend):
         raise InputError("It is no run of a queue. Give a queue file that describes its code.")
     inputs = backend.inputs_of(folder) | listed.get(folder.name, {})
@@ -74,7 +79,10 @@ def _row(folder: Path, backend: Backend, listed: dict[str, dict[str, float]]) ->
         raise InputError(
             f"Its deck does not show {', '.join(missing)}. List its inputs in a table of cases."
         )
-    output = backend.read(inputs, seed, folder)
+    return _checked_row(inputs, seed, backend.read(inputs, seed, folder))
+
+
+def _checked_row(inputs: dict[str, float], seed: int, output: Output) -> dict[str, Any]:
     output.require_finite()
     row = Result(inputs=inputs, seed=seed, **dict(output)).row()
     return row | {"cost_s": output.cost_s or None}

@@ -1,5 +1,7 @@
 """The queue file: which code runs, and where."""
 
+import hashlib
+import os
 import shutil
 import tomllib
 from pathlib import Path
@@ -91,9 +93,22 @@ def _resolve_paths(content: dict[str, Any], path: Path) -> None:
         if deck.name in code["decks"]:
             raise InputError(f"{path}: code.decks has two files named {deck.name}. Rename one.")
         code["decks"][deck.name] = read_deck(deck).replace(_HERE, str(here))
+    code["digests"] = {}
     for key in ("command", "post"):
         if isinstance(code.get(key), list):
             code[key] = [str(argument).replace(_HERE, str(here)) for argument in code[key]]
+            code["digests"] |= _digests(code[key])
+
+
+def _digests(arguments: list[str]) -> dict[str, str]:
+    """A hash of each program and file that a command names outside the run's folder."""
+    digests = {}
+    for argument in arguments:
+        file = shutil.which(argument, os.R_OK)
+        if file and Path(file).is_absolute() and Path(file).is_file():
+            with Path(file).open("rb") as stream:
+                digests[argument] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return digests
 
 
 def _explain(fault: Any) -> str:

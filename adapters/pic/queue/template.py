@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from adapters.pic.queue.backend import Command, ProgramBackend
 from adapters.pic.queue.result import Output, RunError
@@ -71,6 +71,8 @@ class Template(ProgramBackend):
     axis: Literal["x", "y", "z"] | None = None
     table: str | None = None
     outcomes: tuple[str, ...] = ()
+    # Of the commands' programs and scripts, so that a mended one does not meet the old results.
+    digests: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adapters.pic.queue.executors import LocalExecutor
 from adapters.pic.queue.importing import import_runs
 from adapters.pic.queue.result import Result
 from adapters.pic.queue.settings import QueueSettings
@@ -126,3 +127,20 @@ def test_a_result_file_from_a_newer_release_is_refused(tmp_path):
     path.write_text(json.dumps({"format": 99, "inputs": {}, "seed": 0}))
     with pytest.raises(InputError, match="newer loopctl"):
         Result.load(path)
+
+
+def test_a_mended_script_meets_no_old_result_and_rescues_the_finished_run(tmp_path):
+    post = f"post = ['{sys.executable}', '-S', '{{{{here}}}}/post.py']"
+    (tmp_path / "post.py").write_text("a_typo")
+    broken = toy.task(tmp_path, x=3, code=post)
+    with LocalExecutor(1) as executor:
+        assert executor.submit(broken).result().fault == "crashed"
+    with pytest.raises(InputError, match="ended with status 1"):
+        import_runs([tmp_path], tmp_path / "queue.toml")
+    assert toy.task(tmp_path, x=3, code=post).stored() is not None
+
+    (tmp_path / "post.py").write_text("pass")
+    assert toy.task(tmp_path, x=3, code=post).stored() is None
+    (row,) = import_runs([tmp_path], tmp_path / "queue.toml").to_dict("records")
+    assert (row["x"], row["y"], row["seed"]) == (3, 9, 7) and row["cost_s"] > 0
+    assert len(toy.starts(tmp_path)) == 1

@@ -24,6 +24,7 @@ def test_warpx_runs_from_its_generated_deck_and_reads_back_as_any_openpmd_code(t
         result = executor.submit(task).result()
     assert result.fault is None, result.message
     assert result.cost_s > 0
+    assert result.row()["wavelength_um"] == 10
     own = simulate(Case(**INPUTS, wavelength_um=10))
     assert result.outcomes["e_max_mev"] == pytest.approx(own.e_max_mev, rel=0.3)
     assert result.outcomes["flux_per_m2"] == pytest.approx(own.flux_per_m2, rel=0.2)
