@@ -86,7 +86,8 @@ def _cost_s(scaled: Scaled, resolution: Resolution) -> float:
     loaded = max(resolution.particles, -scaled.front / cell * resolution.least_per_cell)
     particles = loaded + 1.7 * resolution.hot_particles / (1 + 3.4 * scaled.a0 / math.sqrt(areal))
     left, right = scaled.light_box
-    lit_ns = (2 * scaled.fwhm - scaled.start) / cell * (particles + 2.2 * (right - left) / cell)
+    light_cells = (right - left) / max(cell, 0.04)  # finer grids are mostly vacuum, which is cheap
+    lit_ns = (2 * scaled.fwhm - scaled.start) / cell * (particles + 2.2 * light_cells)
     # The stronger the pulse and the lighter the target, the sooner its density allows long steps.
     expansion = scaled.a0 * scaled.fwhm / (scaled.a0 * scaled.fwhm + 5.4 * areal)
     dense_step = min(resolution.dark_cell(scaled.density), _LASER_PHASE / resolution.refinement)
