@@ -100,7 +100,8 @@ class SplineFit:
     @staticmethod
     def _coordinates(inputs: Inputs) -> Array:
         scales = [inputs[name] for name in ("a0", "tau_fs", "n0_nc", "thickness_um")]
-        return np.log(np.column_stack([*scales, inputs["preplasma_um"] + 0.05]))
+        logs: Array = np.log(np.column_stack([*scales, inputs["preplasma_um"] + 0.05]))
+        return logs
 
 
 def stored_runs() -> tuple[Inputs, Beam]:

@@ -18,7 +18,7 @@ class Simulator(Section):
 
     address: str
     keys: str | None = None
-    max_runs: int = Field(200, ge=1)
+    max_runs: int = Field(default=200, ge=1)
 
 
 class Laser(LaserSettings, Section):
@@ -29,7 +29,7 @@ class Queue(Section):
     """A PIC queue, started with the campaign. `file` is a queue file."""
 
     file: str | None = None
-    workers: int | None = Field(None, ge=1)
+    workers: int | None = Field(default=None, ge=1)
 
 
 class Adapter(Section):
@@ -52,9 +52,9 @@ class Adapter(Section):
 class Stop(Section):
     """The campaign ends at the first of these, counted over all its runs."""
 
-    shots: int | None = Field(None, ge=1)
-    minutes: float | None = Field(None, gt=0)
-    core_hours: float | None = Field(None, gt=0)
+    shots: int | None = Field(default=None, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
+    core_hours: float | None = Field(default=None, gt=0)
     reached: float | None = None
     converged: bool = False
 
@@ -63,14 +63,14 @@ class Safety(Section):
     """When a person is asked."""
 
     supervised: bool = False
-    failures_in_a_row: int = Field(50, ge=1)
-    readback_misses_in_a_row: int = Field(3, ge=1)
+    failures_in_a_row: int = Field(default=50, ge=1)
+    readback_misses_in_a_row: int = Field(default=3, ge=1)
 
 
 class CampaignFile(Problem):
     """Everything in a campaign file. Its paths are absolute once it is read."""
 
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     warm_start: str | None = None
     adapter: Adapter
     simulator: Simulator | None = None

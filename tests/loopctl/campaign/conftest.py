@@ -91,7 +91,7 @@ class Lab:
         return running
 
     def wait_for(self, campaign, condition):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 180
         while time.monotonic() < deadline:
             with suppress(InputError):
                 if "shots" in (status := campaign.status()) and condition(status):

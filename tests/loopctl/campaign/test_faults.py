@@ -94,6 +94,21 @@ def test_a_move_far_longer_than_the_timeout_is_no_fault(lab, monkeypatch):
     assert "adapter_lost" not in lab.events(campaign)
 
 
+def test_a_stop_ends_though_the_adapter_is_lost_and_the_next_run_collects_its_shot(
+    lab, monkeypatch
+):
+    monkeypatch.setattr(Link.__init__, "__defaults__", (None, None, 1.0))
+    cut = threading.Event()
+    lab.serve(lambda setpoint: cut.set() or {"y": 1})
+    with FaultProxy(lab.address, rule=lambda message: () if cut.is_set() else (0,)) as proxy:
+        running = lab.start(campaign := through(proxy, lab))
+        assert cut.wait(60)
+        campaign.stop()
+        assert (running.result()["state"], running.result()["pending"]) == ("stopped", 1)
+    assert lab.campaign().run(shots=1)["statuses"] == {"ok": 1}
+    assert len(lab.fired) == 1
+
+
 def test_two_workers_kill_resume_cancel_resume_keeps_every_finished_result_once(lab):
     allowed = threading.Semaphore(3)
 
