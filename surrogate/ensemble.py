@@ -24,7 +24,7 @@ from surrogate.tables import find_columns, has_column, place
 logger = logging.getLogger(__name__)
 
 ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
-_CHUNK_ROWS, _CHUNK_SPECTRA = 96, 16
+_CHUNK_ROWS, _CHUNK_SPECTRA = 256, 16
 _PREDICTED_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400)
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
 
@@ -229,11 +229,13 @@ class Ensemble:
             for suffix, value in zip(("", "_lo", "_hi"), values, strict=True):
                 columns[name + suffix] = value[:, k]
         verdicts = self.gate.verdicts(x, belief.spread)
-        columns |= {
+        judged = {
             "in_distribution": verdicts.admitted,
             "spread": verdicts.spread.astype(np.float64),
             "blame": verdicts.blame,
         }
+        # A user's own column keeps its name.
+        columns |= {"gate_" * (name in columns) + name: value for name, value in judged.items()}
         if spectra:
             columns |= self._spectrum_columns(x, belief, level)
         return pd.DataFrame(columns, index=frame.index)

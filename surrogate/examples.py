@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from surrogate.arrays import Floats
 from surrogate.errors import InputError
 from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH
+from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scale import OUTCOME_WORDS
 from surrogate.tables import find_columns, find_header, has_column, place, plain_name, read_table
 
@@ -71,6 +72,8 @@ def as_frame(table: Table) -> pd.DataFrame:
         frames = [as_frame(part) for part in table]
         if len(frames) == 1:
             return frames[0]
+        if any(WAVELENGTH in frame for frame in frames):
+            frames = [_with_wavelength(frame) for frame in frames]
         joined = pd.concat(frames, ignore_index=True)
         joined.attrs = {"source": " + ".join(source_of(frame) for frame in frames)}
         return joined
@@ -78,6 +81,12 @@ def as_frame(table: Table) -> pd.DataFrame:
         table = [table] if all(np.ndim(column) == 0 for column in table.values()) else table
     frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table)
     return frame if frame.index.is_unique else frame.reset_index(drop=True)
+
+
+def _with_wavelength(frame: pd.DataFrame) -> pd.DataFrame:
+    """Runs of the standard case that name no wavelength have the standard one."""
+    is_silent = WAVELENGTH not in frame and all(name in frame for name in PHYSICS_INPUTS)
+    return frame.assign(**{WAVELENGTH: STANDARD_WAVELENGTH_UM}) if is_silent else frame
 
 
 def source_of(frame: pd.DataFrame) -> str:

@@ -34,9 +34,8 @@ FEATURES: dict[str, tuple[tuple[str, ...], Callable[..., Array]]] = {
         ("a0", "n0_nc"),
         lambda a0, n0: _saturated(n0 / plasma.quiver_gamma(a0), 2.0),
     ),
-    # Weak pulses couple far less once the ramp is shorter than about 10 nm.
+    # Coupling changes fast as a surface goes from sharp to a few skin depths soft.
     "ramp": (("preplasma_um",), lambda ramp: _saturated(ramp, 0.01)),
-    "fluence": (("a0", "tau_fs"), plasma.fluence_j_per_m2),
 }
 
 
@@ -46,7 +45,7 @@ def applicable_features(inputs: Sequence[str], constants: Mapping[str, float]) -
     return tuple(
         name
         for name, (needs, _) in FEATURES.items()
-        if name != "fluence" and known.issuperset(needs) and not set(inputs).isdisjoint(needs)
+        if known.issuperset(needs) and not set(inputs).isdisjoint(needs)
     )
 
 

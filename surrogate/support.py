@@ -12,6 +12,7 @@ from surrogate.arrays import Array, Floats, Weights, namespace, sigmoid, working
 
 MAX_ANCHORS = 8192
 NEIGHBOURS = 20  # evenly spread runs under one kernel
+_GRID_LEVELS = 20
 ONSET = 0.3  # novelty starts when the log density is this near its lowest in-domain value
 
 
@@ -27,6 +28,24 @@ def new_support(unit: Floats, rng: np.random.Generator) -> dict[str, Floats]:
     if len(anchors) > MAX_ANCHORS:
         anchors = rng.choice(anchors, MAX_ANCHORS, replace=False)
     return {"anchors": anchors, "sparsest": np.zeros(1, np.float32)}
+
+
+def empty_stretches(anchors: Floats) -> dict[str, Floats]:
+    """Stretches of one input that no run lies in, and that are too wide for chance or a grid.
+
+    They are walls like the domain's own. Else one far run would open all the way out to it.
+    """
+    found = []
+    for column, values in enumerate(anchors.T):
+        values = np.unique(values)
+        if len(values) > _GRID_LEVELS:
+            widest = max(0.05, 3 * np.log(len(values)) / len(values))
+            found += [
+                (column, *values[i : i + 2]) for i in np.flatnonzero(np.diff(values) > widest)
+            ]
+    columns, low, high = np.array(found, np.float32).reshape(-1, 3).T
+    picks = (np.arange(anchors.shape[1])[:, None] == columns).astype(np.float32)
+    return {"gap_input": picks, "gap_middle": (low + high) / 2, "gap_radius": (high - low) / 2}
 
 
 class Support:
@@ -46,6 +65,7 @@ class Support:
             {
                 "anchors": np.ascontiguousarray(np.concatenate(rows), np.float32),
                 "ones": np.ones(count, np.float32),
+                **empty_stretches(arrays["anchors"]),
             }
         )
 
@@ -67,5 +87,9 @@ class Support:
         unit = working_precision(xp.clip(unit, -100.0, 100.0))
         inside = xp.clip(unit, 0.0, 1.0)
         shortfall = xp.clip(1 + (self._sparsest - self.log_density(inside)) / ONSET, 0.0, None)
-        beyond = abs(unit - inside).sum(1) / self._reach
+        beyond, w = abs(unit - inside).sum(1), self._weights.like(unit)
+        if len(w["gap_middle"]):
+            depth = w["gap_radius"] - abs(inside @ w["gap_input"] - w["gap_middle"])
+            beyond = beyond + xp.clip(depth, 0.0, None).sum(1)
+        beyond = beyond / self._reach
         return 2 * shortfall**2 / (1 + shortfall) + beyond * (0.9 + 0.1 * beyond)

@@ -52,17 +52,23 @@ def heat_maps(
         updates = (figure.update_xaxes, figure.update_yaxes)
         for update, (name, along) in zip(updates, each.axes.items(), strict=True):
             update(title_text=plain(name), showgrid=False, **panel)
-            if ensemble.scales[name].log:
+            if not np.allclose(np.diff(along), along[1] - along[0], rtol=1e-3, atol=0):
                 use_log_axis(update, along, range=np.log10(along[[0, -1]]), **panel)
     colours = colour_axis(np.concatenate([z.ravel() for z in drawn]), output, log)
     return figure.update_layout(coloraxis=colours, plot_bgcolor=REJECTED_COLOUR)
 
 
-def _plane(
-    ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float], points: int = _POINTS
-) -> Scan:
+def _thickness_and_a0(ensemble: Ensemble, through: Mapping[str, float], points: int) -> Scan:
+    """a0 is spaced evenly here, which gives the high cutoffs room."""
+    a0 = np.linspace(*ensemble.domain["a0"], points)
+    return scan(
+        ensemble, {"thickness_um": axis(ensemble, "thickness_um", points), "a0": a0}, through
+    )
+
+
+def _plane(ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float]) -> Scan:
     fixed = {name: through[name] for name in ensemble.inputs if name not in names}
-    return scan(ensemble, {name: axis(ensemble, name, points) for name in names}, fixed)
+    return scan(ensemble, {name: axis(ensemble, name, _POINTS) for name in names}, fixed)
 
 
 def pair_maps(
@@ -79,6 +85,7 @@ def profiles(
 ) -> go.Figure:
     """`output` and its 95% interval along each input, with the others as in `through`."""
     figure, panels = new_panels([""] * len(names), 3, 290)
+    trusted = [through[output]]
     for panel, name in zip(panels, names, strict=True):
         x = axis(ensemble, name, 120)
         predicted = ensemble.predict({**{n: through[n] for n in ensemble.inputs}, name: x})
@@ -87,14 +94,17 @@ def profiles(
             predicted[output + end].clip(scale.floor if scale.log else None)
             for end in ("", "_lo", "_hi")
         )
+        trusted += [*low[predicted["in_distribution"]], *high[predicted["in_distribution"]]]
         figure.add_trace(band(x, low, high, GREY), **panel)
         for y, colour in ((mean, GREY), (mean.where(predicted["in_distribution"]), BLUE)):
             figure.add_scatter(x=x, y=y, mode="lines", line_color=colour, **panel)
         figure.update_xaxes(title_text=plain(name), **panel)
         if ensemble.scales[name].log:
             use_log_axis(figure.update_xaxes, x, **panel)
-    figure.update_yaxes(title_text=plain(output), rangemode="tozero", col=1)
-    return figure.update_yaxes(matches="y").update_layout(showlegend=False, margin={"t": 20})
+    figure.update_yaxes(title_text=plain(output), col=1)
+    # Rejected settings can have huge intervals, which must not flatten the rest.
+    ends = [min(trusted) - 0.05 * np.ptp(trusted), max(trusted) + 0.05 * np.ptp(trusted)]
+    return figure.update_yaxes(range=ends).update_layout(showlegend=False, margin={"t": 20})
 
 
 def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Figure:
@@ -104,7 +114,7 @@ def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Fig
         for ramp in (0.02, 0.2, 0.45)
         for value in values
     ]
-    planes = [_plane(ensemble, ("thickness_um", "a0"), setting) for setting in settings]
+    planes = [_thickness_and_a0(ensemble, setting, _POINTS) for setting in settings]
     titles = [f"{name} {s[name]:g}, pre-plasma {s['preplasma_um']:g}" for s in settings]
     figure = heat_maps(ensemble, planes, titles, CUTOFF, len(values))
     return figure.update_yaxes(title_text="").update_yaxes(title_text="a0", col=1)
@@ -112,13 +122,14 @@ def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Fig
 
 def phase_diagram(ensemble: Ensemble) -> go.Figure:
     """The cutoff over a0 and areal density, with lines of the transparency parameter."""
-    plane = _plane(ensemble, ("thickness_um", "a0"), STANDARD, 140)
+    plane = _thickness_and_a0(ensemble, STANDARD, 140)
     figure = heat_maps(ensemble, [plane], [""], CUTOFF, 1)
     areal = STANDARD["n0_nc"] * plane.axes["thickness_um"]
     figure.update_traces(x=areal)
     for xi, dash in ((1.0, "solid"), (3.3, "dash")):
         line = {"color": VERMILION, "dash": dash}
         figure.add_scatter(x=areal, y=xi * areal, mode="lines", line=line, name=f"xi = {xi:g}")
+    figure.update_yaxes(range=ensemble.domain["a0"])
     return figure.update_xaxes(title_text=_AREAL_LABEL, range=np.log10(areal[[0, -1]]))
 
 

@@ -54,6 +54,7 @@ def test_extending_opens_the_gate_at_the_new_runs_only_and_forgets_nothing(toy_m
     assert not grown.predict(new.assign(n0_nc=95, tau_fs=59)).in_distribution.any()
     old = toy.settings(UNIT)
     assert np.log(grown.predict(old).e_max_mev / toy.true_cutoff(old)).std() < 0.06
+    assert not grown.predict(old.assign(a0=45)).in_distribution.any()
     assert grown.has_spectrum
 
 

@@ -29,6 +29,12 @@ def test_fifty_rows_in_any_units_give_a_calibrated_model(caplog):
     assert model.card.test_figures["cross-validation"]["outcomes"]["tilt"]["r2"] > 0.9
 
 
+def test_an_outcome_named_spread_is_not_overwritten_by_the_gates():
+    table = own_table(40).assign(spread=lambda rows: rows.tilt - 100)
+    predicted = train(table, ["pressure"], ["spread"], effort=0.05).predict(table)
+    assert (predicted.spread < -95).all() and (predicted.gate_spread > 0).all()
+
+
 def test_pure_noise_is_not_learned():
     table = own_table(60).assign(tilt=np.random.default_rng(2).normal(size=60))
     model = train(table, outputs=["tilt"], effort=0.5)
@@ -69,6 +75,11 @@ def test_physics_features_apply_as_far_as_their_inputs_are_there(toy_model):
     assert len(toy_model.inputs) + len(toy_model.card.features) == 12
     model = train(toy.runs(30), ["a0", "tau_fs"], effort=0.05)
     assert model.card.features == ("gamma", "wilks_temperature")
+
+
+def test_a_table_that_names_no_wavelength_joins_one_that_does():
+    model = train([toy.runs(20), toy.runs(20, 1).assign(wavelength_um=0.8)], effort=0.05)
+    assert len(model.runs()) == 40 and model.constants == {"wavelength_um": 0.8}
 
 
 def test_spectra_are_learned_from_a_noisy_descending_uneven_axis():

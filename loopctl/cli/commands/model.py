@@ -146,7 +146,8 @@ def predict(
     ensemble = Ensemble.load(_model_path(model))
     predicted = ensemble.predict(cases, level, spectra)
     write_table(predicted, out)
-    rejected = predicted["blame"][~predicted["in_distribution"]].value_counts().to_dict()
+    blame = predicted.get("gate_blame", predicted["blame"])
+    rejected = blame[blame != ""].value_counts().to_dict()
     lines = [f"Wrote {len(predicted)} predictions to {out}."]
     if rejected:
         blamed = ", ".join(f"{name} ({count})" for name, count in rejected.items())
