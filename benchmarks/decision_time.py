@@ -13,7 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -28,10 +28,20 @@ CALL_CAP_S = 120.0
 MEMORY_CAP_GB = 8.0
 CAMPAIGN_SHOTS = 500
 _DECISIONS = 21
-_ENOUGH_S = 20.0  # of deciding: a slow tool makes fewer decisions
+_ENOUGH_S = 10.0  # of deciding: a slow tool makes fewer decisions
+
+_CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
-def loopctl_steps(task: Task, earlier: Array) -> Iterator[float]:
+class Trial(NamedTuple):
+    """What is timed, and by which clock."""
+
+    tool: str
+    task: str
+    clock: str
+
+
+def loopctl_steps(task: Task, earlier: Array, clock: Callable[[], float]) -> Iterator[float]:
     """Seconds to take in the `earlier` points and propose, then for each result and proposal."""
     from gest_api.vocs import VOCS
 
@@ -43,40 +53,42 @@ def loopctl_steps(task: Task, earlier: Array) -> Iterator[float]:
 
     results = [result(task.setting(point), shot) for shot, point in enumerate(earlier)]
     variables = {name: [knob["min"], knob["max"]] for name, knob in task.knobs.items()}
-    started = time.perf_counter()
+    started = clock()
     vocs = VOCS(variables=variables, objectives={GOAL: "MAXIMIZE"})
     generator = Generator(vocs, seed=task.seed, **sections(task))
     for shot in itertools.count(len(earlier)):
         generator.ingest(results)
         (setting,) = generator.suggest(1)
-        yield time.perf_counter() - started
+        yield clock() - started
         results = [result(setting, shot)]
-        started = time.perf_counter()
+        started = clock()
 
 
-def peer_steps(name: str, task: Task, earlier: Array) -> Iterator[float]:
+def peer_steps(
+    name: str, task: Task, earlier: Array, clock: Callable[[], float]
+) -> Iterator[float]:
     """As `loopctl_steps`, for a peer."""
     results = [(point, task.fire(point, shot)) for shot, point in enumerate(earlier)]
-    started = time.perf_counter()
+    started = clock()
     tool = make_tool(name, task)
     for shot in itertools.count(len(earlier)):
         for point, reading in results:
             tool.tell(point, reading)
         point = tool.ask()
-        yield time.perf_counter() - started
+        yield clock() - started
         results = [(point, task.fire(point, shot))]
-        started = time.perf_counter()
+        started = clock()
 
 
-def _send_steps(pipe: Connection, tool: str, task_name: str, results: int) -> None:
+def _send_steps(pipe: Connection, trial: Trial, results: int) -> None:
     warnings.simplefilter("ignore")
-    task = TASKS[task_name](0)
+    task, clock = TASKS[trial.task](0), _CLOCKS[trial.clock]
 
     def steps(count: int) -> Iterator[float]:
         earlier = np.random.default_rng(0).random((count, task.width))
-        if tool == "loopctl":
-            return loopctl_steps(task, earlier)
-        return peer_steps(tool, task, earlier)
+        if trial.tool == "loopctl":
+            return loopctl_steps(task, earlier, clock)
+        return peer_steps(trial.tool, task, earlier, clock)
 
     try:
         list(itertools.islice(steps(12), 2))  # imports and compilation are not timed
@@ -93,12 +105,12 @@ def _send_steps(pipe: Connection, tool: str, task_name: str, results: int) -> No
 
 
 def capped_steps(
-    tool: str, task: str, results: int, enough: Callable[[list[float]], bool]
+    trial: Trial, results: int, enough: Callable[[list[float]], bool]
 ) -> tuple[list[float], str | None]:
     """The seconds of each step until there are `enough`, and what cut them short if anything."""
     context = multiprocessing.get_context("spawn")
     pipe, far_end = context.Pipe()
-    process = context.Process(target=_send_steps, args=(far_end, tool, task, results))
+    process = context.Process(target=_send_steps, args=(far_end, trial, results))
     process.start()
     far_end.close()
     watched = psutil.Process(process.pid)
@@ -129,10 +141,10 @@ def capped_steps(
         process.join()
 
 
-def time_decisions(tool: str, task: str, results: int) -> dict[str, Any]:
+def time_decisions(trial: Trial, results: int) -> dict[str, Any]:
     """Decisions from `results` results on. Those that replan count like any other."""
     seconds, stopped = capped_steps(
-        tool, task, results - 1, lambda s: len(s) > _DECISIONS or sum(s[1:]) > _ENOUGH_S
+        trial, results - 1, lambda s: len(s) > _DECISIONS or sum(s[1:]) > _ENOUGH_S
     )
     if not (decisions := seconds[1:]):
         return {"stopped": stopped}
@@ -144,25 +156,25 @@ def time_decisions(tool: str, task: str, results: int) -> dict[str, Any]:
     }
 
 
-def time_campaign(tool: str, task: str, limit_s: float) -> dict[str, Any]:
+def time_campaign(trial: Trial, limit_s: float) -> dict[str, Any]:
     """A whole campaign, given up once it has taken `limit_s`."""
-    seconds, _ = capped_steps(tool, task, 0, lambda s: len(s) > CAMPAIGN_SHOTS or sum(s) > limit_s)
+    seconds, _ = capped_steps(trial, 0, lambda s: len(s) > CAMPAIGN_SHOTS or sum(s) > limit_s)
     return {"seconds": round(sum(seconds), 2), "shots": max(len(seconds) - 1, 0)}
 
 
-def compare(part: str, peers: list[str], task: str) -> dict[str, Any]:
+def compare(part: str, peers: list[str], task: str, clock: str) -> dict[str, Any]:
     """One row: loopctl, each peer, and how many times faster than the fastest loopctl is."""
-    row: dict[str, Any] = {}
+    row: dict[str, Any] = {"task": task, "clock": clock}
     finished: dict[str, float] = {}
     for tool in ("loopctl", *peers):
         if part == "campaign":
             # A peer that has fallen behind the fastest one cannot change the ratio.
             limit_s = min((finished[peer] for peer in peers if peer in finished), default=np.inf)
-            row[tool] = time_campaign(tool, task, limit_s)
+            row[tool] = time_campaign(Trial(tool, task, clock), limit_s)
             if row[tool]["shots"] == CAMPAIGN_SHOTS:
                 finished[tool] = row[tool]["seconds"]
         else:
-            row[tool] = time_decisions(tool, task, int(part))
+            row[tool] = time_decisions(Trial(tool, task, clock), int(part))
             if "median_ms" in row[tool]:
                 finished[tool] = row[tool]["median_ms"]
         print(part, tool, row[tool], flush=True)
@@ -177,11 +189,11 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--task", choices=["pic", "analytic"], default="pic")
+    parser.add_argument("--clock", choices=_CLOCKS, default="wall", help="cpu on a busy machine")
     parser.add_argument("--no-save", action="store_true")
     options = parser.parse_args()
     rows = {
-        part: {"task": options.task, **compare(part, options.peers, options.task)}
-        for part in options.parts
+        part: compare(part, options.peers, options.task, options.clock) for part in options.parts
     }
     if not options.no_save:
         stored = RESULTS / "decision_time.json"

@@ -1,7 +1,6 @@
 """One tool on one task and seed, a shot at a time."""
 
 import json
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -10,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from benchmarks.shots.tasks import TASKS, Task
-from benchmarks.shots.tools import Tool, make_tool, suits
+from benchmarks.shots.tasks import TASKS, Task, prior_model
+from benchmarks.shots.tools import PEERS, Tool, make_tool, suits
 from benchmarks.store import SCRATCH
+from surrogate.ensemble import Ensemble
 from surrogate.files import atomic_path
 
 CHECKPOINTS = SCRATCH / "shots"
@@ -23,6 +23,7 @@ class Run:
     """The points fired, and by rule the share of the optimum recommended after each."""
 
     optimum: float
+    model: str = ""  # the hash of the ensemble, for a tool that may use one
     points: list[list[float]] = field(default_factory=list)
     shares: dict[str, list[float]] = field(default_factory=dict)
     cpu_s: float = 0.0
@@ -65,9 +66,10 @@ def extend(task_name: str, tool_name: str, seed: int, shots: int) -> Run | None:
         return None
     with lock:
         run = read_run(path) if path.exists() and not tool_name.startswith("loopctl") else None
+        model = Ensemble.load(prior_model()).hash if task.prior and tool_name not in PEERS else ""
         # Another optimum means that the task has changed since the checkpoint.
-        if run is None or not math.isclose(run.optimum, task.optimum, rel_tol=1e-4):
-            run = Run(task.optimum)
+        if not run or run.model != model or abs(run.optimum / task.optimum - 1) > 1e-4:
+            run = Run(task.optimum, model)
         if len(run.points) < shots:
             for done in advance(run, task, make_tool(tool_name, task), shots):
                 if done % 10 == 0 or done == shots:

@@ -71,7 +71,10 @@ def store_curves() -> pd.DataFrame:
 
 
 def summarise(curves: pd.DataFrame) -> dict[str, Any]:
-    """By task and tool, the score where all ten seeds have run, and loopctl's ratios."""
+    """By task and tool, the score where all ten seeds have run, and loopctl's ratios.
+
+    A ratio is against the peers that have run. Where one stopped short, it is an upper bound.
+    """
     scores: dict[tuple[str, str], dict[str, Score]] = {}
     for (task, tool, rule), seeds in curves.groupby(["task", "tool", "rule"]):
         if len(seeds) == len(SEEDS):

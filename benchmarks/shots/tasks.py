@@ -53,9 +53,18 @@ class Task(ABC):
 
     @functools.cached_property
     def optimum(self) -> float:
-        """The best true value in the region: the best of a dense cover, polished."""
-        cover = stats.qmc.Sobol(self.width, seed=0).random(4096)
-        values = self.true_values(cover)
+        """The best true value in the region.
+
+        Many points climb at once, because the PIC truth has two peaks of almost the same height.
+        """
+        random = np.random.default_rng(0)
+        points = random.random((256, self.width))
+        values = self.true_values(points)
+        for step in np.geomspace(0.5, 0.01, 60):
+            tried = np.clip(points + random.normal(0, step, points.shape), 0, 1)
+            found = self.true_values(tried)
+            points[found > values] = tried[found > values]
+            values = np.maximum(found, values)
         unit = values.max()
         polished = (
             optimize.minimize(
@@ -63,7 +72,7 @@ class Task(ABC):
                 start,
                 bounds=[(0, 1)] * self.width,
             )
-            for start in cover[np.argsort(-values)[:8]]
+            for start in points[np.argsort(-values)[:8]]
         )
         return float(-min(result.fun for result in polished) * unit)
 
@@ -186,14 +195,15 @@ class Window(Cutoff):
             "spectrum": "count",
             "window_mev": self.WINDOW_MEV,
             "log": True,
-            "floor": 1e8,
+            "floor": 1e9,
         }
         energy_mev = self._laser.energy_mev
         edges_mev = np.r_[energy_mev[0], (energy_mev[1:] + energy_mev[:-1]) / 2, energy_mev[-1]]
         self._widths_mev = np.diff(np.clip(edges_mev, *self.WINDOW_MEV))
 
     def true_values(self, points: Array) -> Array:
-        return self._laser.true_outcomes(self.settings(points))["spectrum"] @ self._widths_mev
+        spectra = self._laser.true_outcomes(self.settings(points))["spectrum"]
+        return np.asarray(spectra @ self._widths_mev)
 
     def fire(self, point: Array, shot: int) -> Reading:
         spectrum = self._laser.fire(self.setting(point), shot)["spectrum"]

@@ -29,7 +29,8 @@ class EnsembleMean(torch.nn.Module):
             spot_um = optics.spot_um(FOCAL_SPOT_UM, inputs["focus_um"])
             inputs["a0"] = optics.a0(inputs["energy_j"], tau_fs, spot_um)
             inputs["n0_nc"] = torch.full_like(inputs["a0"], DENSITY_NC)
-            mean = ensemble.mean(torch.stack([inputs[name] for name in ensemble.inputs], -1))
+            rows = torch.stack([inputs[name] for name in ensemble.inputs], -1)
+            mean: torch.Tensor = ensemble.mean(rows)
             return mean[:, ensemble.outputs.index("e_max_mev")].reshape(points.shape[:-1])
 
         self.log_cutoff = log_cutoff
