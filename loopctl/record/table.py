@@ -12,7 +12,16 @@ from loopctl.record.reader import Record
 _LAST_TIME_S = 9e9  # that pandas can hold; an adapter that counts milliseconds is far past it
 _OWN_COLUMNS = {
     *("shot_id", "status", "time_utc", "asked", "facility_shot", "message", "saturated"),
-    *("undetected", "spread", "threshold", "admitted", "rejected", "spectrum", "energy_mev"),
+    *(
+        "undetected",
+        "spread",
+        "threshold",
+        "admitted",
+        "supported",
+        "rejected",
+        "spectrum",
+        "energy_mev",
+    ),
 }
 
 
@@ -66,7 +75,7 @@ def _result_columns(result: Result) -> dict[str, Any]:
 
 
 def _decision_columns(decision: dict[str, Any]) -> dict[str, Any]:
-    columns = {name: decision[name] for name in ("spread", "threshold", "admitted")}
+    columns = {name: decision[name] for name in ("spread", "threshold", "admitted", "supported")}
     columns["rejected"] = len(decision["rejections"])
     for name, (mean, lo, hi) in decision["prediction"].items():
         columns[f"{name}_predicted"] = mean
