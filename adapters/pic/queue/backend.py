@@ -1,9 +1,11 @@
 """What the queue needs of a simulation code."""
 
+import importlib
 import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -90,9 +92,12 @@ class ProgramBackend(Backend):
         if not marker.exists():
             command, stdin = self.prepare(inputs, seed, folder)
             started = time.monotonic()
-            self.launch(command, folder, stdin)
-            with atomic_path(marker) as path:
+            with ThreadPoolExecutor(1) as meanwhile:
+                # A new worker would otherwise leave its cores idle while pandas loads.
+                meanwhile.submit(importlib.import_module, "surrogate.tables")
+                self.launch(command, folder, stdin)
                 cost_s = (time.monotonic() - started) * self.cores
+            with atomic_path(marker) as path:
                 path.write_text(json.dumps({"cost_s": cost_s}), encoding="utf-8")
         return self.read(inputs, seed, folder).model_copy(update=json.loads(marker.read_bytes()))
 
