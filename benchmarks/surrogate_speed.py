@@ -13,14 +13,15 @@ from loopctl.model_report import stored_runs
 from surrogate.ensemble import Ensemble
 
 
-def best_s(work: Callable[[], object], repeats: int = 3) -> float:
-    """The shortest wall time of a few runs."""
+def rate(work: Callable[[], object], rows: int) -> dict[str, int]:
+    """Rows a second, by the wall clock and by processor time: the best of three runs."""
     times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
+    for _ in range(3):
+        start = np.array([time.perf_counter(), time.process_time()])
         work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        times.append((time.perf_counter(), time.process_time()) - start)
+    wall_s, cpu_s = np.min(times, 0)
+    return {"wall": round(rows / wall_s), "cpu": round(rows / cpu_s)}
 
 
 def command(*arguments: object) -> dict[str, float]:
@@ -38,18 +39,18 @@ def command(*arguments: object) -> dict[str, float]:
 
 def main() -> None:
     model = Ensemble.load()
-    x = model.input_map.from_unit(np.random.default_rng(0).random((200_000, len(model.inputs))))
-    table = dict(zip(model.inputs, x[: len(x) // 4].T, strict=True))
+    x = model.input_map.from_unit(np.random.default_rng(0).random((100_000, len(model.inputs))))
+    table = dict(zip(model.inputs, x.T, strict=True))
     energy = np.geomspace(0.5, 300, 200)
     figures: dict[str, object] = {
         "model_hash": model.hash,
         "rows_per_s": {
-            "mean": len(x) / best_s(lambda: model.mean(x)),
-            "with_spread_and_gate": len(x) / best_s(lambda: model.belief(x)),
-            "as_table_with_blame": len(x) / 4 / best_s(lambda: model.predict(table)),
-            "member_spectra": 2000 / best_s(lambda: model.member_spectra(x[:2000], energy)),
+            "mean": rate(lambda: model.mean(x), len(x)),
+            "with_spread_and_gate": rate(lambda: model.belief(x), len(x)),
+            "as_table_with_blame": rate(lambda: model.predict(table), len(x)),
+            "member_spectra": rate(lambda: model.member_spectra(x[:2000], energy), 2000),
+            "gate_one_at_a_time": rate(lambda: [model.gate.judge(row) for row in x[:1000]], 1000),
         },
-        "gate_one_setting_us": 1e3 * best_s(lambda: [model.gate.judge(row) for row in x[:1000]]),
         "million_point_map": command("map", "--points", 16**5, "-o", SCRATCH / "map.parquet"),
     }
     if "--no-training" not in sys.argv:
