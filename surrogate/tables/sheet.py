@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 import pandas as pd
@@ -20,8 +20,11 @@ SAMPLE_ROWS = 200
 _CELLS_PER_BLOCK = 50_000
 _MAX_GAPS = 500
 _UNITS_CELL = re.compile(rf"[(\[].*[)\]]|(?:1|{UNIT})?(?:[/ ]?{UNIT}){{1,3}}")
+_COMMENT = re.compile(r"\s*#(?![A-Z]+[!?]$|#+$)")  # unlike a spreadsheet's #NAME? or ####
 _SUMMARY = re.compile(
-    r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|std|stdev|min|max)\s*:?", re.IGNORECASE
+    r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|std|(?:min|max)(?:imum)?"
+    r"|(?:std?|standard)[. ]*dev(?:iation)?)\.?\s*:?",
+    re.IGNORECASE,
 )
 
 
@@ -49,10 +52,8 @@ def table_from_rows(rows: Iterable[Row], path: Path, needs_header: bool = True) 
         units = [cell.strip(" ()[]-") for cell in body.pop(0)[1]] + [""] * len(names)
         names = [f"{n} ({unit})" if unit else n for n, unit in zip(names, units, strict=False)]
     left_out = sample[:start]
-    has_numbers = any(_is_data(cells) for _, cells in body)
-    frame = _collect(
-        _data_rows(chain(body, filled), header, has_numbers, left_out, path), names, path
-    )
+    data = [cells for _, cells in body if _is_data(cells)]
+    frame = _collect(_data_rows(chain(body, filled), header, data, left_out, path), names, path)
     if left_out and needs_header:
         shown = "; ".join(f"{line} ({_filled(cells)[0][:40]!r})" for line, cells in left_out[:8])
         more = f" and {len(left_out) - 8} more" if len(left_out) > 8 else ""
@@ -89,11 +90,15 @@ def _header_position(sample: list[Row]) -> int | None:
     header = next(index for index in words if counts[index] == fullest)
     if not any(data):
         return header
+    width = max(len(cells) for _, cells in compress(sample, data))
     for index in range(header + 1, len(sample)):
         if data[index]:
             break
         cells = sample[index][1]
-        if counts[index] == fullest and not _is_units(cells) and not cells[0].startswith("#"):
+        # A title with commas in it may have more cells than the table has columns.
+        fits_better = counts[index] == len(cells) == width != len(sample[header][1])
+        is_full = counts[index] == fullest or fits_better
+        if is_full and not _is_units(cells) and not cells[0].startswith("#"):
             header = index
     numbers = [sum(map(is_number, cells)) for _, cells in sample]
     data_above = any(count >= max(2, fullest / 2 + 0.5) for count in numbers[:header])
@@ -101,10 +106,12 @@ def _header_position(sample: list[Row]) -> int | None:
 
 
 def _data_rows(
-    rows: Iterable[Row], header: list[str], has_numbers: bool, left_out: list[Row], path: Path
+    rows: Iterable[Row], header: list[str], sample: list[list[str]], left_out: list[Row], path: Path
 ) -> Iterator[Row]:
-    """The rows that are data, each as wide as the header. The others join `left_out`."""
+    """The rows that are data, as `sample` is, as wide as the header. Others join `left_out`."""
     width = len(header)
+    # In a column of labels, "#3" is one more label. Before a number or a date it strikes a row out.
+    hash_is_comment = any(_is_data(cells[:1]) for cells in sample)
     for line, cells in rows:
         if len(cells) == width and cells[0].lstrip("-")[:1].isdigit() and any(cells[1:]):
             yield line, cells
@@ -112,7 +119,9 @@ def _data_rows(
         filled = _filled(cells)
         is_note = width > 1 and (len(filled) == 1 or filled[0].startswith("#"))
         is_total = _SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
-        if cells == header or (has_numbers and (is_total or (is_note and not _is_data(cells)))):
+        is_comment = hash_is_comment and _COMMENT.match(cells[0]) and not is_missing(cells[0])
+        is_aside = is_total or is_comment or (is_note and not _is_data(cells))
+        if cells == header or (sample and is_aside):
             left_out.append((line, cells))
         elif _filled(cells[width:]):
             raise InputError(

@@ -17,6 +17,7 @@ from surrogate.tables.limits import check_bytes
 from surrogate.tables.sheet import SAMPLE_ROWS, Row, table_from_rows
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**22))  # a cell may hold a spectrum
+_HASH_BEFORE_WORDS = re.compile(r"^#\s+(?![\s\d.+-])")  # NumPy's header, not a row struck out
 
 
 def read_delimited(path: Path, needs_header: bool = True) -> pd.DataFrame:
@@ -32,7 +33,7 @@ def read_delimited(path: Path, needs_header: bool = True) -> pd.DataFrame:
 
 def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:
     if separator == " ":
-        lines = (line.strip().removeprefix("# ").replace("\t", " ") for line in lines)
+        lines = (_HASH_BEFORE_WORDS.sub("", line.strip()).replace("\t", " ") for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
