@@ -163,6 +163,14 @@ def test_the_report_loads_no_torch_and_changes_no_record(copy_of):
     assert (folder / "record.sqlite").read_bytes() == before
 
 
+def test_the_report_replaces_no_file_of_another_kind(cli, copy_of):
+    record = copy_of("laser") / "record.sqlite"
+    before = record.read_bytes()
+    answer = cli("report", record.parent, "-o", record)
+    assert answer.code == 2 and "ends in .html" in answer.err
+    assert record.read_bytes() == before
+
+
 @pytest.mark.parametrize("command", ["report", "watch"])
 def test_a_folder_with_no_record_is_refused(cli, tmp_path, command):
     answer = cli(command, tmp_path)
