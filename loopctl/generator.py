@@ -131,6 +131,8 @@ class Generator(StandardGenerator):
 
     def ingest(self, results: list[dict[str, Any]]) -> None:
         """Learn from results. If any of them is faulty, none is taken."""
+        if isinstance(results, Mapping):
+            raise InputError("ingest takes a list of results. Write ingest([result]).")
         read = [(self._id_of(result), self._observation(result), result) for result in results]
         observations: list[Observation] = []
         for shot_id, parts, result in read:

@@ -81,6 +81,8 @@ def problem_of_log(
     _require_inputs(table, inputs)
     if knobs is None:
         knobs = table.attrs.get("knobs") or _infer_knobs(table, name, inputs, context)
+    if find_header(table, name) in [find_header(table, each) for each in (*knobs, *context)]:
+        raise InputError(f"{source}: {name!r} is the goal. Leave it out of --knobs and --context.")
     tables = _ranges(table, knobs, context, inputs)
     if not tables["knobs"]:
         raise InputError(

@@ -93,3 +93,9 @@ def test_a_problem_that_it_cannot_solve_is_refused():
         Generator(VOCS(variables={"x": [0, 1]}))
     with pytest.raises(ValueError, match="Did you mean 'prior'"):
         Generator(PLAIN, priors={})
+
+
+def test_a_lone_result_is_refused_with_the_cure():
+    generator = Generator(VOCS(variables={"x": [0, 1]}, objectives={"f": "MAXIMIZE"}))
+    with pytest.raises(ValueError, match=r"ingest\(\[result\]\)"):
+        generator.ingest({"x": 0.5, "f": 1.0})

@@ -156,3 +156,9 @@ def test_another_optimisers_history_names_its_own_goal(field_data, file, rows):
     values = found.log.values(found.log.problem.goals[0].text)
     at_best = np.isclose(found.log.setpoints, list(found.best.values())).all(axis=1)
     assert found.log.rows == rows and values[at_best].min() >= np.quantile(values, 0.75)
+
+
+def test_the_goal_cannot_be_a_knob_in_another_spelling(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("z,Counts\n1,5\n2,7\n3,6\n")
+    answer = cli("replay", tmp_path / "log.csv", "--maximize", "counts", "--knobs", "z,Counts")
+    assert answer.code == 2 and "'counts' is the goal" in answer.err
