@@ -300,7 +300,9 @@ def test_a_record_restored_from_backup_cannot_take_an_old_result_for_a_new_shot(
     ],
     ids=range(7),
 )
-def test_whatever_a_function_answers_becomes_a_result(tmp_path, answer, status, outcomes):
+def test_whatever_a_function_answers_becomes_a_result(tmp_path, caplog, answer, status, outcomes):
+    caplog.set_level("CRITICAL", "adapters")  # xdist cannot pass on a log that is not Unicode
+
     def shoot(setpoint):
         if isinstance(answer, Exception):
             raise answer
