@@ -106,7 +106,7 @@ class Generator(StandardGenerator):
     ) -> list[dict[str, Any]]:
         """Exactly `num_points` points, or one. Without `context`, the last result's holds."""
         count = 1 if num_points is None else num_points
-        if count < 0 or count != int(count):
+        if count < 0 or not float(count).is_integer():
             raise InputError(f"Cannot suggest {num_points} points. Ask for a whole number.")
         self.optimiser.replan_if_due()
         points = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from loopctl.monitor.digest import Shots
-from loopctl.problem import Problem
+from loopctl.problem import Z_95, Problem
 from loopctl.shot_figures import against_forecasts, dots
 from surrogate.figures.style import (
     BLUE,
@@ -34,7 +33,6 @@ Label = Callable[[str], str]  # a name with its unit
 _CROWDED = 600  # shots, beyond which each one's own interval would fill the figure
 _SMOOTHED_OVER = 15
 _MAX_DOTS = 2500
-Z_95 = NormalDist().inv_cdf(0.975)
 
 
 def is_log(problem: Problem, shots: Shots, text: str) -> bool:

@@ -11,14 +11,14 @@ from loopctl.campaign.observations import finite, observation, with_spectrum
 from loopctl.campaign.recorded import with_model
 from loopctl.monitor.digest import Digest
 from loopctl.optimiser import Optimiser
-from loopctl.optimiser.advice import Z_95, forecast
+from loopctl.optimiser.advice import forecast
 from loopctl.optimiser.goals import Quantity
 from loopctl.optimiser.history import History
 from loopctl.optimiser.intake import Intake
 from loopctl.optimiser.plan import Plan, PlanRequest, Pooled, Recipe, Settled, learn
 from loopctl.optimiser.space import Floats, Mask, Space, overlay
 from loopctl.optimiser.start import blank_recipe
-from loopctl.problem import Observation
+from loopctl.problem import Z_95, Observation
 from loopctl.record.reader import Record
 from surrogate.ensemble import Ensemble
 

@@ -15,6 +15,7 @@ from plotly.io.json import to_json_plotly
 from loopctl.monitor import history_figures
 from loopctl.monitor.digest import END_SHOTS, SAMPLE_SHOTS, Digest, Shots, Span
 from loopctl.monitor.headline import number
+from loopctl.problem import Z_95
 from loopctl.shot_figures import calibration
 from surrogate.errors import InputError
 from surrogate.figures.page import Section, render_block
@@ -256,7 +257,7 @@ class Panels:
         graded = {name: each for name, each in graded.items() if len(each) >= _FEWEST_GRADED}
         for name, each in graded.items():
             yield calibration(each)
-            held = (each["sigmas"].abs() <= history_figures.Z_95).mean()
+            held = (each["sigmas"].abs() <= Z_95).mean()
             yield f"The 95% intervals of {name} held {held:.0%} of {len(each):,} shots."
         yield from notes if graded else ["Too few shots have been predicted yet."]
 

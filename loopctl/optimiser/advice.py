@@ -13,9 +13,8 @@ from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.responses import Response
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, Mask, squared_distances
-from loopctl.problem import Diagnostics, Estimate, Recommendation
+from loopctl.problem import Z_95, Diagnostics, Estimate, Recommendation
 
-Z_95 = 1.959964
 _CAUTION = 0.3  # deviations by which an uncertain setting must lead, to be recommended
 _CONVERGED = 0.03  # what might still be gained: relative, or as a share of the goal's range
 _NOTABLE_DRIFT = 0.05

@@ -17,6 +17,7 @@ from loopctl.problem.sections import (
     Section,
 )
 from loopctl.problem.shots import (
+    Z_95,
     Decision,
     Diagnostics,
     Estimate,
@@ -26,6 +27,7 @@ from loopctl.problem.shots import (
 )
 
 __all__ = [
+    "Z_95",
     "Constraint",
     "Context",
     "Decision",

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+Z_95 = 1.959964  # standard deviations from the middle of a 95% interval to its ends
+
 
 class Estimate(NamedTuple):
     """A central value and its 95% interval, in the user's units.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from loopctl.optimiser.advice import Z_95
 from loopctl.optimiser.responses import Response
+from loopctl.problem import Z_95
 from loopctl.replay.levels import Floats, Indices
 from loopctl.replay.log import ShotLog
 from loopctl.replay.settings import Mask

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, islice
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -112,6 +112,8 @@ def _data_rows(
     width = len(header)
     # In a column of labels, "#3" is one more label. Before a number or a date it strikes a row out.
     hash_is_comment = any(_is_data(cells[:1]) for cells in sample)
+    # No total stands twice in a row, but an operator called Max does.
+    labels = {cells[0] for cells, below in pairwise(sample) if cells[0] == below[0] != ""}
     for line, cells in rows:
         if len(cells) == width and cells[0].lstrip("-")[:1].isdigit() and any(cells[1:]):
             yield line, cells
@@ -120,7 +122,9 @@ def _data_rows(
         is_note = width > 1 and (len(filled) == 1 or filled[0].startswith("#"))
         is_total = _SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
         is_comment = hash_is_comment and _COMMENT.match(cells[0]) and not is_missing(cells[0])
-        is_aside = is_total or is_comment or (is_note and not _is_data(cells))
+        is_aside = (
+            (is_total and cells[0] not in labels) or is_comment or (is_note and not _is_data(cells))
+        )
         if cells == header or (sample and is_aside):
             left_out.append((line, cells))
         elif _filled(cells[width:]):

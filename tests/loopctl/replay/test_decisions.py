@@ -16,6 +16,8 @@ from loopctl.replay.replay import replay_log
 from tests.loopctl.replay.logs import run_campaign
 from tests.surrogate import toy
 
+NEAR_TIE = 5e-3  # candidates this close can swap places in single precision
+
 
 def stopping_once_replanned():
     """However slow the machine, the record must hold plans that arrived between shots."""
@@ -50,7 +52,7 @@ def test_every_decision_is_repeated_with_no_fit(campaign, monkeypatch):
     found = repeat_decisions(campaign.folder)
     assert found.same == found.decisions >= 60
     assert found.plans > 3  # more than those at the resumption and at each run's end
-    assert found.best.setting == pytest.approx(campaign.status()["best"])
+    assert found.best.setting == pytest.approx(campaign.status()["best"], rel=NEAR_TIE)
 
 
 def test_a_decision_that_the_optimiser_would_not_make_is_noticed(campaign, tmp_path):
@@ -70,7 +72,7 @@ def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaig
     shot, explained = campaign.shots().set_index("shot_id").loc[41], found["decisions"]["explained"]
     assert explained["repeated"] and explained["results_known"] + explained["pending"] == 40
     assert explained["physics_inputs"]["thickness_um"] == pytest.approx(shot.thickness_um)
-    assert found["best"] == pytest.approx(campaign.status()["best"])
+    assert found["best"] == pytest.approx(campaign.status()["best"], rel=NEAR_TIE)
     assert "Shot 41 went to" in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="did not order a shot 999"):
         repeat_decisions(campaign.folder, 999)

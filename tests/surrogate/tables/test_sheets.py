@@ -39,6 +39,7 @@ SHEETS = {
     "struck out, spaces": "# z_um counts\n-12.5 80000\n# 7 7\n1.234 nan\n50 1250000.25\n",
     "labels with #": "foil,z_um,counts\n#1,-12.5,80000\nspare,1.234,\n#3,50,1250000.25\n",
     "errors with #": "w,z_um,counts\n1,-12.5,80000\n#N/A,1.234,\n#NAME?,50,1250000.25\n",
+    "a name like a total": "by,z_um,counts\nMax,-12.5,80000\nMax,1.234,\nKim,50,1250000.25\n",
     "wide title": "Foils, thin, Monday\nz_um,counts\n-12.5,80000\n1.234,\n50,1250000.25\n",
     "joined files": "z_um,counts\n-12.5,80000\nz_um,counts\n1.234,\n50,1250000.25\n",
     "numpy": "# z_um counts\n-12.5  80000\n1.234 nan\n  50 1250000.25\n",
