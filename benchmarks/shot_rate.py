@@ -82,9 +82,7 @@ def measure(rate_hz: float, shots: int, bins: int, folder: Path) -> dict[str, An
     if rate_hz:
         triggers = table["facility_shot"].astype(int)
         figures["triggers_met"] = len(triggers) / (triggers.max() - triggers.min() + 1)
-    started_s = time.perf_counter()
-    campaign.run(shots + 1, overrides)
-    return figures | {"resume_and_fire_s": time.perf_counter() - started_s}
+    return figures
 
 
 def main() -> None:
