@@ -68,7 +68,11 @@ def live_status(redraw: bool) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         latest[0] = describe_status(status, whole=False)
 
     if redraw and progress_console.is_terminal:
-        with Live(get_renderable=lambda: Text(latest[0]), console=progress_console, transient=True):
+        with Live(
+            get_renderable=lambda: Text(latest[0], overflow="fold", no_wrap=False),
+            console=progress_console,
+            transient=True,
+        ):
             yield watcher
         return
 

@@ -12,7 +12,7 @@ from loopctl.cli.serving import LOOPBACK, Address, Journal, Keys, run_adapter
 from surrogate.errors import InputError
 
 
-@app.command()
+@app.command(rich_help_panel="Adapters")
 def keys(
     folder: Annotated[Path, typer.Argument(help="Where to put the keys.")] = Path("keys"),
     loops: Annotated[str, typer.Option(help="Who may run campaigns, such as ana,ben.")] = "loop",
@@ -27,7 +27,7 @@ def keys(
     emit({"folders": homes}, as_json, "\n".join(lines))
 
 
-@app.command()
+@app.command(rich_help_panel="Adapters")
 def check(
     address: Annotated[str, typer.Argument(help="The adapter's address.")] = LOOPBACK,
     fire: Annotated[

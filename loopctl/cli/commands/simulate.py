@@ -13,7 +13,7 @@ from surrogate.errors import InputError
 _INTERRUPTED = 130
 
 
-@app.command()
+@app.command(rich_help_panel="Simulation")
 def simulate(
     cases: Annotated[
         Path, typer.Argument(help="A table of a0, tau_fs, n0_nc, thickness_um and preplasma_um.")
