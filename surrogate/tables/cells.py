@@ -53,11 +53,14 @@ def typed_columns(cells: Mapping[str, Any]) -> dict[str, Any]:
         if numbers[name] is None and (found := _spelt_numbers(text)) is not None
     }
     marks: set[str] = set()
-    if spelt:
+    grouped = [name for name in texts if numbers[name] is not None and _looks_grouped(texts[name])]
+    if spelt or grouped:
         plain = {name: (texts[name], "") for name in texts if numbers[name] is not None}
         marks = marks.union(*(_decimal_marks(text) for text, _ in (plain | spelt).values()))
         if "," in marks:  # then 80.000 may be eighty thousand
             spelt |= plain
+        if not marks:
+            numbers |= dict.fromkeys(grouped)
     columns = {}
     for name, text in texts.items():
         values, unit = numbers[name], ""
@@ -92,6 +95,14 @@ def _cast(text: Any) -> Any:
 
 def _matches(text: Any, pattern: str) -> Any:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def _looks_grouped(text: Any) -> bool:
+    """Whether 980 stands beside 1.250: no one way of printing decimals gives both."""
+    return all(
+        pc.any(_matches(text, pattern)).as_py()
+        for pattern in (r"[+-]?[1-9]\d{0,2}\.\d\d0", r"[+-]?\d{1,3}")
+    )
 
 
 def _spelt_numbers(text: Any) -> tuple[Any, str] | None:

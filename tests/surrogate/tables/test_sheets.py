@@ -64,6 +64,7 @@ def test_every_way_of_saving_gives_the_same_numbers(sheet, way):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("z_um;counts\n1;980\n2;1.250\n", r"line 3: in '1\.250'.*decimals or thousands"),
         ("z_um;counts\n1,234;5\n2,500;6\n", r"line 2: in '1,234'.*decimals or thousands"),
         ("z_um;counts;w\n1,5;80.000;0.25\n", r"line 2: in '80.000'.*decimals or thousands"),
         ("Title\nz_um,counts\n1,2\n\n3,lots\n", r"line 5: 'lots' in column 'counts'"),
