@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
 _CHUNK_ROWS, _CHUNK_SPECTRA = 256, 16
 _PREDICTED_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400)
+_BY_MEMBER = ("networks.", "spectrum.router.", "spectrum.experts.")
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
 
 
@@ -67,6 +68,22 @@ class Ensemble:
     def described(self, **entries: Any) -> "Ensemble":
         """The same model, with other `provenance` or `test_figures` on its card."""
         return Ensemble(self.card.model_copy(update=entries), self.arrays)
+
+    @property
+    def size(self) -> int:
+        """The number of members."""
+        return len(self.arrays["networks.weight0"]) // len(self.outputs)
+
+    def thinned(self, members: int) -> "Ensemble":
+        """The first few members alone: cheaper and rougher, with no calibration."""
+        arrays = self.arrays | {
+            name: array[: len(array) // self.size * members]
+            for name, array in self.arrays.items()
+            if name.startswith(_BY_MEMBER)
+        }
+        if "correction.draws" in arrays:
+            arrays["correction.draws"] = arrays["correction.draws"][..., :members]
+        return Ensemble(self.card, arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ensemble, (self.card, self.arrays)

@@ -192,8 +192,7 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
     (shift, log_sizes), fits = shots.unpack(guess), shots.regress(guess)
 
     outcomes, size = len(rows.outputs), len(fits[0].coefficients)
-    members = len(ensemble.arrays["networks.bias0"]) // outcomes
-    draws = rng.standard_normal((outcomes, size, members))
+    draws = rng.standard_normal((outcomes, size, ensemble.size))
     correction = shots.basis | {
         "shift": shift,
         "coefficients": np.zeros((outcomes, size, 1)),

@@ -48,6 +48,15 @@ def test_members_have_the_calibrated_mean_and_spread_in_numpy_and_torch(toy_mode
     np.testing.assert_allclose(toy_model.members(torch.tensor(x)), members, atol=1e-3)
 
 
+def test_a_thinned_model_has_fewer_members_and_much_the_same_predictions(toy_model):
+    thinned, x = toy_model.thinned(2), X[:50]
+    assert thinned.members(x).shape == (2, 50, 2)
+    assert 0 < np.median(np.abs(thinned.mean(x) - toy_model.mean(x))) < toy.CUTOFF_NOISE / 2
+    few, every = (each.member_spectra(x, [0.5, 1.0]) for each in (thinned, toy_model))
+    assert few.shape == (2, 50, 2)
+    assert np.median(np.abs(np.log(few.mean(0) / every.mean(0)))) < 0.05
+
+
 def test_gradients_match_finite_differences(toy_model):
     x = torch.tensor(X[:2], requires_grad=True)
     assert torch.autograd.gradcheck(toy_model.members, x, atol=1e-4, fast_mode=True)
