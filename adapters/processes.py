@@ -14,9 +14,19 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NoReturn, TypeVar
+
+import psutil
 
 T = TypeVar("T")
+
+# The other cores have the shot loop, or simulations.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# Not by PYTHONPATH, which would pass on to a user's program with a Python of its own.
+_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__}; {__name__}._serve()"
+
+ENDING = threading.Lock()
+"""A child whose parent has gone takes this for good, and only then kills what it had started."""
 
 
 class ChildEnded(OSError):
@@ -28,13 +38,11 @@ class Child:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # One thread for arithmetic: the other cores have the shot loop, or simulations.
-        own = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, name],
+            [sys.executable, "-P", "-c", _START, name, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | own,
+            env=os.environ | _ONE_THREAD,
             process_group=0,
         )
         self._courier = ThreadPoolExecutor(1, name)
@@ -56,20 +64,49 @@ class Child:
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            process.kill()
+            self.kill()
             raise ChildEnded(f"The {self._name}'s process ended ({process.wait()}).") from None
         value, error = pickle.loads(answer)
         if error is not None:
             raise error
         return value
 
+    def kill(self) -> None:
+        """End it and all that it started, before it can notice. Any thread may call this."""
+        if self._process.returncode is not None:
+            return  # its id may be another's by now
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            process.suspend()
+            kill_descendants(process)
+        if sys.platform != "win32":
+            # The group also holds the programs of a child that has died already.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()
+
     def close(self) -> None:
         """End it at once, abandoning any call."""
-        self._process.kill()
+        self.kill()
         self._courier.shutdown(cancel_futures=True)
         with contextlib.suppress(OSError), self._process:
             pass  # leaving closes the pipes
         self._process.wait()
+
+
+def kill_descendants(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+
+
+def _end() -> NoReturn:
+    ENDING.acquire()
+    try:
+        kill_descendants(psutil.Process())
+    finally:
+        os._exit(0)
 
 
 def _listen(pipe: BinaryIO, calls: queue.SimpleQueue[bytes]) -> None:
@@ -78,7 +115,7 @@ def _listen(pipe: BinaryIO, calls: queue.SimpleQueue[bytes]) -> None:
         while True:
             calls.put(pickle.load(pipe))
     finally:
-        os._exit(0)
+        _end()
 
 
 def _answer(call: bytes) -> bytes:
@@ -101,8 +138,4 @@ def _serve() -> None:
         while True:
             pickle.dump(_answer(calls.get()), answers)
             answers.flush()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()
+    _end()

@@ -18,6 +18,14 @@ def test_values_errors_and_deaths_all_come_back():
         assert not child.alive
 
 
+def test_a_child_finds_its_parents_modules_and_hands_no_path_on(tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("import os\ndef ask(): return os.getenv('PYTHONPATH')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    with closing(Child("test")) as child:
+        assert child.submit(__import__("only_here").ask).result() is None
+
+
 def test_a_busy_child_ends_with_a_parent_that_is_killed(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(

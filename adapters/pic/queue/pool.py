@@ -1,81 +1,17 @@
 """Worker processes, watched from outside, so that a crash or a hang costs one run and no more."""
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
 import threading
 import time
-from concurrent.futures import CancelledError
-from pathlib import Path
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import contextmanager
 
-import psutil
-
-from adapters.pic.queue import worker
-from adapters.pic.queue.programs import kill_descendants
 from adapters.pic.queue.result import Result
 from adapters.pic.queue.task import Task
+from adapters.pic.queue.worker import carry_out
+from adapters.processes import Child, ChildEnded
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _ATTEMPTS = 2  # a worker can die through no fault of its task
-
-
-class _Worker:
-    """A fresh interpreter: unlike `multiprocessing`, it can start under a Dask worker."""
-
-    def __init__(self) -> None:
-        self._process = psutil.Popen(
-            [sys.executable, "-P", "-u", "-X", "utf8", "-X", "faulthandler", "-m", worker.__name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, **_ONE_THREAD},
-            start_new_session=True,
-        )
-        self.timed_out = False
-
-    def carry_out(self, task: Task, attempt: Path, timeout_s: float | None) -> bool:
-        """Whether the worker lived to answer."""
-        self.timed_out = False
-        watchdog = threading.Timer(timeout_s or threading.TIMEOUT_MAX, self._time_out)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            order = worker.Order(task=task, attempt=attempt)
-            self._process.stdin.write(order.model_dump_json().encode() + b"\n")
-            self._process.stdin.flush()
-            return bool(self._process.stdout.readline()) and not self.timed_out
-        except OSError:
-            return False
-        finally:
-            watchdog.cancel()
-
-    def _time_out(self) -> None:
-        self.timed_out = True
-        self.kill()
-
-    def kill(self) -> None:
-        """End the worker and its programs at once, before it can record their end as a crash."""
-        if sys.platform == "win32":
-            with contextlib.suppress(psutil.NoSuchProcess):
-                self._process.suspend()
-                kill_descendants(self._process)
-                self._process.kill()
-        else:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                self._process.suspend()
-            kill_descendants(self._process)
-            # The group also holds the programs of a worker that has died already.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-
-    def bury(self) -> int:
-        """Kill the worker and release what it held. Returns its exit status."""
-        self.kill()
-        for pipe in (self._process.stdin, self._process.stdout):
-            with contextlib.suppress(OSError):
-                pipe.close()
-        return int(self._process.wait() or 0)
 
 
 class WorkerPool:
@@ -83,8 +19,8 @@ class WorkerPool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[_Worker] = []
-        self._busy: set[_Worker] = set()
+        self._idle: list[Child] = []
+        self._busy: set[Child] = set()
         self._closed = False
 
     def run(self, task: Task) -> Result:
@@ -97,38 +33,40 @@ class WorkerPool:
         timeout_s = task.backend.time_limit_s(task.inputs)
         started = time.monotonic()
         for _ in range(_ATTEMPTS):
-            hired = self._hire()
-            answered = False
-            try:
+            with self._worker() as worker:
                 attempt = task.attempt_folder()
-                answered = hired.carry_out(task, attempt, timeout_s)
-            finally:
-                status = self._release(hired, answered)
+                call = worker.submit(carry_out, task, attempt)
+                if timed_out := bool(wait([call], timeout_s).not_done):
+                    worker.close()
+                error = None if call.cancelled() else call.exception()
             if (result := task.stored()) is not None:
                 return result
             if self._closed:
                 raise CancelledError
-            if hired.timed_out:
+            if timed_out:
                 cause = f"The run was stopped after {timeout_s:g} s (timeout_s)."
                 return task.keep(task.failure("hung", cause, attempt, time.monotonic() - started))
-        cause = f"The worker died on this run {_ATTEMPTS} times, last with status {status}."
+            if error and not isinstance(error, ChildEnded):
+                raise error
+        cause = f"The worker died on this run {_ATTEMPTS} times. {error}"
         return task.keep(task.failure("crashed", cause, attempt, time.monotonic() - started))
 
-    def _hire(self) -> _Worker:
+    @contextmanager
+    def _worker(self) -> Iterator[Child]:
         with self._lock:
             if self._closed:
                 raise CancelledError
-            hired = self._idle.pop() if self._idle else _Worker()
-            self._busy.add(hired)
-            return hired
-
-    def _release(self, hired: _Worker, alive: bool) -> int | None:
-        with self._lock:
-            self._busy.remove(hired)
-            if alive and not self._closed:
-                self._idle.append(hired)
-                return None
-        return hired.bury()
+            worker = self._idle.pop() if self._idle else Child("worker")
+            self._busy.add(worker)
+        try:
+            yield worker
+        finally:
+            with self._lock:
+                self._busy.remove(worker)
+                if is_kept := worker.alive and not self._closed:
+                    self._idle.append(worker)
+            if not is_kept:
+                worker.close()
 
     def close(self) -> None:
         with self._lock:
@@ -136,4 +74,4 @@ class WorkerPool:
             for busy in self._busy:
                 busy.kill()
             while self._idle:
-                self._idle.pop().bury()
+                self._idle.pop().close()

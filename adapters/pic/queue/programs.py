@@ -11,13 +11,7 @@ from pathlib import Path
 import psutil
 
 from adapters.pic.queue.result import LOG_NAME, RunError
-
-
-def kill_descendants(process: psutil.Process) -> None:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        for child in process.children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                child.kill()
+from adapters.processes import kill_descendants
 
 
 def run_program(

@@ -1,31 +1,30 @@
-"""The worker process. It reads one order a line, and stores each result before it answers."""
+"""What a worker process does with a task."""
 
+import faulthandler
 import os
-import queue
-import signal
-import sys
-import threading
 import time
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
 
-import psutil
-from pydantic import BaseModel
-
-from adapters.pic.queue.programs import kill_descendants
 from adapters.pic.queue.result import LOG_NAME, Result, RunError
 from adapters.pic.queue.task import Task
+from adapters.processes import ENDING
 from surrogate.errors import InputError
 
 
-class Order(BaseModel):
-    task: Task
-    attempt: Path
+def carry_out(task: Task, attempt: Path) -> None:
+    """Run a task and store its result. All that this process prints goes to the attempt's log."""
+    with (attempt / LOG_NAME).open("ab") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    faulthandler.enable()
+    result = _result(task, attempt)
+    with ENDING:  # a program that was killed because the queue has gone did not crash
+        task.keep(result)
 
 
-def carry_out(task: Task, attempt: Path) -> Result:
-    """Run a task in this process. Whatever goes wrong with it becomes its result."""
+def _result(task: Task, attempt: Path) -> Result:
+    """Whatever goes wrong with the run becomes its result."""
     started = time.monotonic()
     try:
         output = task.backend.run(task.inputs, task.seed, attempt)
@@ -41,39 +40,3 @@ def carry_out(task: Task, attempt: Path) -> Result:
         traceback.print_exc()
         failure = RunError("crashed", f"{type(error).__name__}: {error}")
     return task.failure(failure.fault, str(failure), attempt, time.monotonic() - started)
-
-
-def _listen(
-    pipe: Iterable[bytes], orders: queue.SimpleQueue[bytes], ending: threading.Lock
-) -> None:
-    """The pipe closes when the parent ends, however it ends."""
-    for line in pipe:
-        orders.put(line)
-    # Held for good, so that a program killed here is not recorded as having crashed.
-    ending.acquire()
-    kill_descendants(psutil.Process())
-    os._exit(0)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
-    # On Windows, loading a library can block while a thread reads from standard input.
-    pipe = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
-    orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    ending = threading.Lock()
-    threading.Thread(target=_listen, args=(pipe, orders, ending), daemon=True).start()
-    while True:
-        order = Order.model_validate_json(orders.get())
-        with (order.attempt / LOG_NAME).open("ab") as log:
-            os.dup2(log.fileno(), sys.stdout.fileno())
-            os.dup2(log.fileno(), sys.stderr.fileno())
-        result = carry_out(order.task, order.attempt)
-        with ending:
-            order.task.keep(result)
-        answers.write(b"\n")
-
-
-if __name__ == "__main__":
-    main()
