@@ -121,6 +121,8 @@ class Declaration(BaseModel, extra="forbid"):
     slots: Annotated[int, Field(ge=1, le=MAX_WINDOW)] = 1  # shots that run at once
     rate_hz: Annotated[FiniteFloat, Field(gt=0)] | None = None
     repeatable: bool = False  # a simulation: running a shot again does no harm
+    solver: str | None = None  # a simulation's code; runs of different ones are never pooled
+    constants: dict[Name, FiniteFloat] | None = None  # physical values that no order can change
 
     @model_validator(mode="after")
     def _fills_its_slots(self) -> Self:

@@ -38,6 +38,11 @@ class Setup(BaseModel):
     steps: int
 
 
+def solver_name(dimensions: int) -> str:
+    """What its runs are labelled with."""
+    return f"warpx {dimensions}d"
+
+
 def command(dimensions: int = 1) -> list[str]:
     """The argument list that runs a deck, from within its folder."""
     return [f"warpx.{dimensions}d", DECK_NAME]
@@ -182,7 +187,7 @@ def read_run(folder: Path) -> Run:
         seed=setup.seed,
         transmission=_light_behind(light[-1], case) / incident if incident else 0.0,
         cost_s=math.nan,
-        solver=f"warpx {setup.dimensions}d",
+        solver=solver_name(setup.dimensions),
         settings={"cell_nm": setup.cell_nm}
         | ({"spot_um": setup.spot_um} if setup.dimensions == 2 else {}),
     )

@@ -1,5 +1,6 @@
 """The campaign file: a problem, plus where to fire and when to stop."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -142,6 +143,12 @@ class CampaignFile(Problem):
                 raise InputError(
                     f"knobs.{name}: {adapter.name!r} moves it at most {allowed:g} a shot. "
                     f"Set max_move = {allowed!r} or less."
+                )
+        for name, fixed in (adapter.constants or {}).items():
+            if not math.isclose(self.constants.get(name, fixed), fixed, rel_tol=1e-6):
+                raise InputError(
+                    f"constants.{name}: {adapter.name!r} runs at {fixed:g}, which no campaign can "
+                    "change. Set it there: for a PIC queue, under [code] in its file."
                 )
         if self.stop.core_hours and "cost_s" not in adapter.outcomes:
             raise InputError(f"stop.core_hours: {adapter.name!r} reports no cost_s. Remove it.")

@@ -12,6 +12,7 @@ from loopctl.record.entries import Result
 from surrogate.errors import did_you_mean
 
 _TOLERANCE_OF_RANGE = 0.1  # where the adapter declares none
+_UNREADABLE_RUNS = 3  # before any good one: then the queue file is at fault, not the case
 
 
 class Finding(NamedTuple):
@@ -45,6 +46,7 @@ class Guards:
         self._misses: Counter[str] = Counter()
         self._window = adapter.window
         self._failures = self._withdrawals = 0
+        self._has_succeeded = False
 
     def reset(self) -> None:
         """A person has looked."""
@@ -78,11 +80,19 @@ class Guards:
                 yield Finding("outcome", f"Shot {result.shot_id} has no {name!r}. {hint}", False)
             self._never_reported.clear()
         if result.status == "ok":
-            self._failures = 0
+            self._failures, self._has_succeeded = 0, True
         elif result.complete and not (before and before.complete):
             self._failures += 1
             if self._failures == allowed:
                 yield _failed(self._failures, result)
+            elif self._is_misread(result):
+                cause = result.message.partition("\n")[0]
+                cure = "Mend the queue file, and start the queue again."
+                yield Finding("failures", f"No run has given a result. {cause} {cure}", True)
+
+    def _is_misread(self, result: Result) -> bool:
+        is_unreadable = result.details.get("fault") == "unreadable"
+        return is_unreadable and not self._has_succeeded and self._failures >= _UNREADABLE_RUNS
 
     def _readbacks(self, result: Result, judged: Container[str]) -> Iterator[Finding]:
         for name, reads in finite(result.readback).items():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from adapters.protocol import Declaration
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import observations_before
 from loopctl.campaign.search import Search
@@ -35,6 +36,26 @@ def check_continues(file: CampaignFile, record: Record) -> None:
             f"The shots in {record.folder} come from another virtual laser (seed {was['seed']}, "
             f"truth {was['truth']!r}). {cure}"
         )
+
+
+def check_same_solver(adapter: Declaration, record: Record) -> None:
+    """Refuse a simulator other than the one that gave the recorded results."""
+    if not adapter.solver or not any(result.status == "ok" for result in record.results()):
+        return
+    events = (entry.body for entry in record.entries("event"))
+    *_, before = {}, *(event["adapter"] for event in events if event["name"] == "connected")
+    cure = "Undo that, or run the campaign in a new folder."
+    if (was := before.get("solver") or adapter.solver) != adapter.solver:
+        raise InputError(
+            f"The shots in {record.folder} come from {was!r}, but {adapter.name!r} now runs "
+            f"{adapter.solver!r}: its code, deck or commands have changed. {cure} If the results "
+            f'stay the same, put same_as = "{was}" under [code] in the queue file.'
+        )
+    for name, value in (before.get("constants") or {}).items():
+        if (now := (adapter.constants or {}).get(name, value)) != value:
+            raise InputError(
+                f"The shots in {record.folder} have {name} = {value:g}, not {now:g}. {cure}"
+            )
 
 
 def _check_units(file: CampaignFile, before: dict[str, Any], folder: Path, cure: str) -> None:

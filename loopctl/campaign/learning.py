@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from adapters.protocol import Declaration
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.search import Search
 from loopctl.learning.learner import Learner
@@ -30,6 +31,9 @@ class Learning(Search):
             # model yet, the next retraining says why.
             with suppress(InputError):
                 self.chooser.retrain()
+
+    def meet(self, adapter: Declaration) -> None:
+        self.chooser.meet(adapter)
 
     def step(self) -> None:
         if event := self._retrainer.step():

@@ -13,7 +13,12 @@ from adapters.link.client import Link
 from loopctl.campaign import control
 from loopctl.campaign.assembly import Assembly
 from loopctl.campaign.file import CampaignFile
-from loopctl.campaign.history import check_continues, import_warm_start, spectra_reinterpreted
+from loopctl.campaign.history import (
+    check_continues,
+    check_same_solver,
+    import_warm_start,
+    spectra_reinterpreted,
+)
 from loopctl.campaign.local_adapter import LocalAdapter
 from loopctl.campaign.loop import ShotLoop, Watcher
 from loopctl.campaign.observations import observations_before
@@ -59,6 +64,8 @@ def run_campaign(
         assembly = Assembly(record)
         adapter = link.connect(assembly.open, record.report_ids())
         file.require_fit(adapter)
+        check_same_solver(adapter, record)
+        search.meet(adapter)
         assembly.skip_to(link.next_shot_id)
         declared = adapter.model_dump(mode="json", exclude={"energy_mev"})
         record.add_event("connected", f"Connected to {adapter.name}.", adapter=declared)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
+from adapters.protocol import Declaration
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import observation, with_spectrum
 from loopctl.problem import Decision, Observation, Recommendation
@@ -44,6 +45,9 @@ class Search(ABC):
     @abstractmethod
     def close(self) -> None:
         """End the background work."""
+
+    def meet(self, adapter: Declaration) -> None:  # noqa: B027
+        """Raise InputError if this adapter's results would mislead the search."""
 
     def derive(self, seen: Observation) -> dict[str, float | None]:
         """The outcomes that are taken from a shot's spectrum."""

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
+from adapters.protocol import Declaration
 from loopctl.learning.lesson import Lesson
+from loopctl.learning.pooling import require_poolable
 from loopctl.learning.survey import Survey, Tried
 from loopctl.optimiser.space import Floats, Space, overlay
 from loopctl.problem import Decision, Observation, Problem, Recommendation
@@ -50,6 +52,7 @@ class Learner:
         self._lesson: Lesson | None = None
         self._survey: Survey | None = None
         self._last_lesson_runs = 0
+        self._simulator: Declaration | None = None
         if self._base is not None:
             self.retrain()
 
@@ -57,6 +60,12 @@ class Learner:
     def ensemble(self) -> Ensemble | None:
         """The latest model."""
         return self._survey.ensemble if self._survey else None
+
+    def meet(self, simulator: Declaration) -> None:
+        """Check what does the runs against the model to extend. New models will name it."""
+        if self._base is not None:
+            require_poolable(self._base, simulator, "learn.extend")
+        self._simulator = simulator
 
     def _draw(self) -> Floats:
         """Fresh candidates from the Sobol sequence, or the settings that it is restricted to."""
@@ -164,9 +173,21 @@ class Learner:
             np.array([key in self._rows for key in self._tried], bool),
             np.array(list(self._costs_s.values())),
         )
-        shots, candidates = frozenset(self._tried), self._draw()
+        runs, inputs = self.runs(), self.problem.setting_names
+        if simulator := self._simulator:
+            constants = simulator.constants or {}
+            runs = runs.assign(**constants, solver=simulator.solver)
+            inputs = tuple(dict.fromkeys([*inputs, *constants]))
         return Lesson(
-            self.problem, self.outputs, self.runs(), self._base, candidates, tried, shots, self.seed
+            problem=self.problem,
+            inputs=inputs,
+            outputs=self.outputs,
+            runs=runs,
+            base=self._base,
+            candidates=self._draw(),
+            tried=tried,
+            shots=frozenset(self._tried),
+            seed=self.seed,
         )
 
     def adopt(self, lesson: Lesson, survey: Survey) -> None:

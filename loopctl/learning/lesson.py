@@ -18,6 +18,7 @@ class Lesson:
     """`runs` has a row for each run with a result. `base` is the model to extend, if any."""
 
     problem: Problem
+    inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     runs: pd.DataFrame
     base: Ensemble | None
@@ -34,8 +35,7 @@ class Lesson:
             unmeasured = {name: np.nan for name in self.base.outputs if name not in self.runs}
             effort = "normal" if final else "low"
             return extend(self.base, self.runs.assign(**unmeasured), self.seed, effort)
-        inputs = self.problem.setting_names
-        return train(self.runs, inputs, self.outputs, final, self.seed)
+        return train(self.runs, self.inputs, self.outputs, final, self.seed)
 
     def survey(self, ensemble: Ensemble) -> Survey:
         assert self.problem.learn

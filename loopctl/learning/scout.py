@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from adapters.link.client import Link
 from adapters.protocol import NEVER_FIRED, Report, Status
+from loopctl.learning.pooling import require_poolable
 from loopctl.learning.trainer import Trainer
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
@@ -132,6 +133,7 @@ class Scout:
             )
         if declaration.outcomes and declaration.outcomes.keys().isdisjoint(base.outputs):
             raise InputError(f"The queue gives none of {', '.join(base.outputs)}. Attach another.")
+        require_poolable(base, declaration, "simulator")
 
     def step(self) -> dict[str, Any] | None:
         """Pass on the promising rejects, swap in a retrained ensemble, and tell what is new."""

@@ -24,11 +24,22 @@ class Backend(BaseModel, ABC):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    # These say how a run is watched and billed, not what it computes.
-    _NOT_IDENTITY: ClassVar[set[str]] = {"cores", "timeout_s", "stall_s"}
+    # These say how a run is watched, billed and labelled, not what it computes.
+    _NOT_IDENTITY: ClassVar[set[str]] = {"cores", "timeout_s", "stall_s", "same_as"}
 
     cores: PositiveInt = 1  # of one run
     timeout_s: PositiveFloat | None = None
+    same_as: str | None = None  # a solver whose runs these may be pooled with
+
+    @property
+    @abstractmethod
+    def solver(self) -> str:
+        """A name that differs between codes whose runs must not be pooled."""
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """The physical values that are no inputs."""
+        return {}
 
     @property
     @abstractmethod

@@ -28,11 +28,15 @@ class _StandardProblem(Backend):
     def outcome_names(self) -> list[str]:
         return list(OUTCOMES)
 
+    @property
+    def constants(self) -> dict[str, float]:
+        return {"wavelength_um": self.wavelength_um}
+
     def identity(self) -> dict[str, Any]:
         return super().identity() | self.model_dump(include={"kind", "wavelength_um"})
 
     def case(self, inputs: Mapping[str, float]) -> Case:
-        return Case.from_row({"wavelength_um": self.wavelength_um, **inputs})
+        return Case.from_row({**self.constants, **inputs})
 
 
 def _output(run: Run) -> Output:
@@ -66,10 +70,14 @@ class BuiltIn(_StandardProblem):
         frames.save(folder / SNAPSHOTS_NAME)
         return _output(run)
 
-    def identity(self) -> dict[str, Any]:
+    @property
+    def solver(self) -> str:
         from adapters.pic.solver import SOLVER_VERSION
 
-        return {**super().identity(), "version": SOLVER_VERSION}
+        return SOLVER_VERSION
+
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity(), "version": self.solver}
 
     def time_limit_s(self, inputs: Mapping[str, float]) -> float | None:
         """The solver writes nothing as it goes, so only the time can show that it hangs."""
@@ -91,6 +99,16 @@ class WarpX(_StandardProblem, ProgramBackend):
     cell_nm: PositiveFloat | None = None
     spot_um: PositiveFloat = 4.0
     launcher: tuple[str, ...] = ()
+
+    @property
+    def solver(self) -> str:
+        from adapters.pic import warpx
+
+        return warpx.solver_name(self.dimensions)
+
+    @property
+    def constants(self) -> dict[str, float]:
+        return super().constants | ({"spot_um": self.spot_um} if self.dimensions == 2 else {})
 
     @property
     def programs(self) -> list[str]:

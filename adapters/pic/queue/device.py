@@ -42,6 +42,8 @@ class PicQueue(Device):
             # A few cases wait here, so that a freed worker need not wait for the loop.
             window=executor.workers + 1 + executor.workers // 8,
             repeatable=True,
+            solver=backend.same_as or backend.solver,
+            constants=backend.constants,
         )
 
     def fire(self, shot: Shot) -> Measurement:

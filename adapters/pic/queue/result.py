@@ -22,7 +22,7 @@ class RunError(Exception):
         self.fault: Fault = fault
 
 
-Fault = Literal["crashed", "hung", "nan", "refused"]
+Fault = Literal["crashed", "hung", "nan", "refused", "unreadable"]
 
 
 class Output(BaseModel):

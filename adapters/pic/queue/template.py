@@ -1,5 +1,7 @@
 """The back end for any other code: the user's deck with {{placeholders}}, and their commands."""
 
+import hashlib
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
@@ -114,6 +116,11 @@ class Template(ProgramBackend):
         return list(dict.fromkeys([*derived, *self.outcomes]))
 
     @property
+    def solver(self) -> str:
+        texts = json.dumps([self.decks, self.command, self.stdin, self.post])
+        return f"template {hashlib.sha256(texts.encode()).hexdigest()[:8]}"
+
+    @property
     def programs(self) -> list[str]:
         return [*self.command[:1], *(self.post or [])[:1]]
 
@@ -138,14 +145,17 @@ class Template(ProgramBackend):
         if self.post and (
             self.has_finished(folder) or not all((folder / name).exists() for name in written)
         ):
-            self.launch([fill(each, {**inputs, "seed": seed}) for each in self.post], folder)
+            try:
+                self.launch([fill(each, {**inputs, "seed": seed}) for each in self.post], folder)
+            except RunError as error:
+                raise RunError("unreadable", f"The post-processing failed. {error}") from error
         try:
             output = self._read_protons(folder / self.openpmd) if self.openpmd else Output()
             if self.table:
                 self._add_table(output, folder / self.table)
         except (InputError, OSError) as error:
-            raise RunError("crashed", f"The run's output cannot be read. {error}") from error
-        return output
+            raise RunError("unreadable", f"The run's output cannot be read. {error}") from error
+        return output.model_copy(update={"labels": {"solver": self.solver}})
 
     def _read_protons(self, path: Path) -> Output:
         from adapters.pic.openpmd import read_protons

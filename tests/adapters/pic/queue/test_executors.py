@@ -63,7 +63,7 @@ def test_a_changed_deck_does_not_meet_the_old_result(tmp_path):
         (toy.CRASH, "", "crashed", "Segmentation fault in the pusher"),
         (toy.HANG, "stall_s = 1.5", "hung", "step 1 of the toy code"),
         (toy.NAN, "", "nan", "step 1 of the toy code"),
-        (toy.SILENT, "", "crashed", "out.csv"),
+        (toy.SILENT, "", "unreadable", "out.csv"),
     ],
 )
 def test_a_bad_run_is_recorded_with_its_log_and_the_next_goes_on(

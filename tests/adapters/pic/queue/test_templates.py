@@ -134,7 +134,7 @@ def test_a_mended_script_meets_no_old_result_and_rescues_the_finished_run(tmp_pa
     (tmp_path / "post.py").write_text("a_typo")
     broken = toy.task(tmp_path, x=3, code=post)
     with LocalExecutor(1) as executor:
-        assert executor.submit(broken).result().fault == "crashed"
+        assert executor.submit(broken).result().fault == "unreadable"
     with pytest.raises(InputError, match="ended with status 1"):
         import_runs([tmp_path], tmp_path / "queue.toml")
     assert toy.task(tmp_path, x=3, code=post).stored() is not None
