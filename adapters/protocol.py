@@ -1,6 +1,7 @@
 """The messages between loopctl and an adapter. docs/protocol.md is the specification."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -78,6 +79,12 @@ Count = Annotated[int, Field(ge=0, le=2**53)]
 Reading = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Readings = Annotated[dict[Name, Reading], Field(max_length=MAX_NAMES)]
 Setpoint = Annotated[dict[Name, FiniteFloat], Field(max_length=MAX_NAMES)]
+
+
+def units_differ(*units: str) -> bool:
+    """A blank unit agrees with any. A micro sign is a u, and a superscript a plain digit."""
+    plain = (unicodedata.normalize("NFKC", unit) for unit in units if unit)
+    return len({unit.replace("\N{GREEK SMALL LETTER MU}", "u") for unit in plain}) > 1
 
 
 class Limit(BaseModel, extra="forbid"):
@@ -171,7 +178,7 @@ class Declaration(BaseModel, extra="forbid"):
         faults += [
             f"It has {name!r} in {declared[name]!r}, not {unit!r}: use its unit."
             for name, unit in units.items()
-            if unit and declared.get(name) and declared[name] != unit
+            if units_differ(unit, declared.get(name, ""))
         ]
         if faults:
             raise InputError(f"The campaign does not fit {self.name!r}. {' '.join(faults)}")

@@ -1,38 +1,25 @@
 """The TOML file that names a machine's PVs."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from adapters.protocol import Knob, Limit, Name, first_fault
-from surrogate.errors import InputError, did_you_mean
+from adapters.protocol import Knob, Limit, Name
+from adapters.settings import Section, read_toml
 
 Pv = Annotated[str, Field(pattern=r"^\S+$")]
 Seconds = Annotated[float, Field(ge=0)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _knows_every_key(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {did_you_mean(key, cls.model_fields)}")
-        return table
-
-
-class KnobPvs(Knob, _Table):
+class KnobPvs(Knob, Section):
     setpoint: Pv
     readback: Pv
     tolerance: Annotated[float, Field(ge=0)]
     done: Pv | None = None  # non-zero at rest, like a motor record's DMOV
 
 
-class Signal(_Table):
+class Signal(Section):
     pv: Pv
     unit: str = ""
     critical_low: float | None = None
@@ -43,29 +30,29 @@ class Signal(_Table):
         return Limit(low=self.critical_low, high=self.critical_high)
 
 
-class Trigger(_Table):
+class Trigger(Section):
     pv: Pv
     value: float = 1
 
 
-class Interlock(_Table):
+class Interlock(Section):
     pv: Pv
     ok: float  # no default: facilities use both senses
 
 
-class Spectrum(_Table):
+class Spectrum(Section):
     pv: Pv
     energy_mev: Pv
 
 
-class EpicsSettings(_Table):
+class EpicsSettings(Section):
     name: str = "EPICS machine"
     knobs: Annotated[dict[Name, KnobPvs], Field(min_length=1)]
-    outcomes: dict[Name, Signal] = {}
-    context: dict[Name, Signal] = {}
+    outcomes: dict[Name, Signal] = Field(default_factory=dict)
+    context: dict[Name, Signal] = Field(default_factory=dict)
     spectrum: Spectrum | None = None
     trigger: Trigger | None = None  # without one, the laser runs freely
-    interlocks: list[Interlock] = []
+    interlocks: tuple[Interlock, ...] = ()
     targets_left: Pv | None = None
     shot_number: Pv | None = None
     connect_timeout_s: Seconds = 5.0
@@ -82,12 +69,8 @@ class EpicsSettings(_Table):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        except ValidationError as error:
-            raise InputError(f"{path}: {first_fault(error)}") from None
-        except (tomllib.TOMLDecodeError, UnicodeError) as error:
-            raise InputError(f"{path}: this is not TOML in UTF-8: {error}") from None
+        tables, _ = read_toml(path)
+        return cls.parse(tables, str(path))
 
     def written(self) -> list[str]:
         return [knob.setpoint for knob in self.knobs.values()] + (

@@ -11,9 +11,10 @@ from typing import Any, Self
 import zmq
 
 from adapters.link import wire
+from adapters.link.address import checked_address
 from adapters.link.conversation import Conversation, LinkError
 from adapters.link.salvage import salvage_reply
-from adapters.link.security import Keys, checked_address, dial
+from adapters.link.security import Keys, dial
 from adapters.protocol import (
     Declaration,
     Hello,
@@ -46,7 +47,7 @@ class Link:
         timeout_s: float = 5.0,
     ) -> None:
         self._keys = None if keys is None else Keys.load(keys)
-        self.address = checked_address(address, self._keys)
+        self.address = checked_address(address, encrypted=keys is not None)
         hello = Hello(
             campaign=campaign_id,
             epoch=epoch,

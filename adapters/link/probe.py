@@ -10,7 +10,8 @@ from typing import Any
 import zmq
 
 from adapters.link import wire
-from adapters.link.security import Keys, checked_address, dial
+from adapters.link.address import checked_address
+from adapters.link.security import Keys, dial
 from adapters.link.stream import unseen
 from adapters.protocol import (
     Command,
@@ -38,7 +39,7 @@ class Breach(Exception):
 class Probe:
     def __init__(self, address: str, keys: Path | str | None, shot_timeout_s: float) -> None:
         self._keys = None if keys is None else Keys.load(keys)
-        self.address = checked_address(address, self._keys)
+        self.address = checked_address(address, encrypted=keys is not None)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self.socket = self.another_socket()
         self._shot_timeout_s = shot_timeout_s

@@ -1,6 +1,5 @@
-"""Addresses and keys. Loopback may be plain; anything else is CurveZMQ with a list of keys."""
+"""CurveZMQ keys, and sockets that accept only the keys on their list."""
 
-import ipaddress
 import logging
 import os
 import re
@@ -8,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import zmq
 import zmq.auth
@@ -17,7 +15,6 @@ from zmq.utils import z85
 from adapters.protocol import MAX_REPLY_BYTES
 from surrogate.errors import InputError
 
-DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 logger = logging.getLogger(__name__)
 
 
@@ -88,34 +85,6 @@ def _write_certificate(path: Path, public: bytes, secret: bytes | None = None) -
         text += f'    secret-key = "{secret.decode()}"\n'
     with open(path, "w", encoding="ascii", opener=lambda p, f: os.open(p, f, 0o600)) as file:
         file.write(text)
-
-
-def checked_address(address: str, keys: Keys | None) -> str:
-    """The address in ZeroMQ's form. One that leaves this computer is refused without keys."""
-    parts, port = None, None
-    try:
-        parts = urlsplit(address if "://" in address else f"tcp://{address}")
-        port = parts.port
-    except ValueError:
-        pass
-    host = (parts.hostname or "") if parts else ""
-    plain = parts and parts.scheme == "tcp" and not parts.path and "@" not in parts.netloc
-    if port is None or not plain or not re.fullmatch(r"[\w.:*-]+", host):
-        raise InputError(f"{address!r} is no address. Write one like {DEFAULT_ADDRESS}.")
-    host = "127.0.0.1" if host == "localhost" else host
-    if keys is None and not _is_loopback(host):
-        raise InputError(
-            f"{address} is not on loopback, so the link must be encrypted. "
-            "Run `loopctl keys FOLDER`, and give each end its folder of keys."
-        )
-    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def new_socket(

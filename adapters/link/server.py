@@ -16,11 +16,12 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from adapters.link import wire
+from adapters.link.address import DEFAULT_ADDRESS, checked_address
 from adapters.link.device import Device, FunctionDevice, Shot, ShotFunction
 from adapters.link.journal import Journal
 from adapters.link.machine import Machine
 from adapters.link.memory import MAX_TEXT, Entry
-from adapters.link.security import DEFAULT_ADDRESS, Doorkeeper, Keys, checked_address, new_socket
+from adapters.link.security import Doorkeeper, Keys, new_socket
 from adapters.protocol import (
     HEARTBEAT_S,
     MAX_REQUEST_BYTES,
@@ -57,7 +58,7 @@ class Server:
         self._device = device
         self._folder = Path(journal)
         self._keys = None if keys is None else Keys.load(keys)
-        self.address = checked_address(address, self._keys)
+        self.address = checked_address(address, encrypted=keys is not None)
         self.complaints = wire.Complaints()
         self.stopping = threading.Event()
         self._lock = threading.Lock()

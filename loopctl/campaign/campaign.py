@@ -1,12 +1,15 @@
 """`Campaign`: all that the campaign commands do, from Python."""
 
 import logging
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Any, Self
 
 from loopctl.campaign import control
+from loopctl.monitor import DEFAULT_PORT
 from loopctl.record.database import RECORD_FILE
 from surrogate.errors import InputError
 from surrogate.files import atomic_path
@@ -74,12 +77,12 @@ class Campaign:
         `stop.minutes`. `approve` is asked before each move. `watcher` is shown the status a few
         times a second.
         """
-        from loopctl.campaign.file import CampaignFile, read_text
+        from loopctl.campaign.file import CampaignFile
         from loopctl.campaign.run import run_campaign
 
         changes = {**self._overrides, "stop.shots": shots, **(overrides or {})}
         file = CampaignFile.read(self.file, changes)
-        run_campaign(file, read_text(self.file), self.folder, approve, watcher)
+        run_campaign(file, self.file, self.folder, approve, watcher)
         return self.status()
 
     def status(self) -> dict[str, Any]:
@@ -120,11 +123,14 @@ class Campaign:
 
         return write_report(self.folder, path)
 
-    def watch(self, port: int = 8765) -> None:
-        """Serve the live page on loopback, until Ctrl-C."""
-        from loopctl.monitor.server import watch
+    def watch(self, port: int = DEFAULT_PORT, ready: Callable[[str], object] = print) -> None:
+        """Serve the live page on loopback, until Ctrl-C. `ready` is told its address."""
+        from loopctl.monitor.server import WatchServer
 
-        watch(self.folder, port)
+        with WatchServer(self.folder, port) as server, suppress(KeyboardInterrupt):
+            ready(server.url)
+            while True:
+                time.sleep(3600)
 
 
 def _template(seed: int = 0) -> str:

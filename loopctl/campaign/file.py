@@ -1,7 +1,6 @@
 """The campaign file: a problem, plus where to fire and when to stop."""
 
 import math
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +9,8 @@ from pydantic import Field, model_validator
 
 from adapters.laser.settings import LaserSettings
 from adapters.protocol import Declaration, Limit
-from loopctl.problem import Problem, Section
+from adapters.settings import Section, read_toml
+from loopctl.problem import Problem
 from surrogate.errors import InputError
 
 
@@ -81,10 +81,9 @@ class CampaignFile(Problem):
     @classmethod
     def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> Self:
         """Read and check a file. `overrides` replace keys named like `stop.shots`, unless None."""
-        try:
-            tables = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        if not path.exists():
+            raise InputError(f"{path} is not there. `loopctl init` writes a campaign file.")
+        tables, _ = read_toml(path)
         cls.parse(tables, str(path))
         for key, value in (overrides or {}).items():
             if value is not None:
@@ -158,15 +157,6 @@ _PATH_KEYS = (
     *("warm_start", "prior.model", "learn.extend", "learn.test"),
     *("adapter.keys", "adapter.pic.file", "simulator.keys"),
 )
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        raise InputError(f"{path} is not there. `loopctl init` writes a campaign file.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def _place(tables: dict[str, Any], key: str, create: bool) -> tuple[dict[str, Any], str]:

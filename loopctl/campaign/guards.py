@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from adapters.protocol import Declaration
+from adapters.protocol import NEVER_FIRED, Declaration
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import finite
 from loopctl.record.entries import Result
@@ -15,7 +15,7 @@ _TOLERANCE_OF_RANGE = 0.1  # where the adapter declares none
 _UNREADABLE_RUNS = 3  # before any good one: then the queue file is at fault, not the case
 
 
-class Finding(NamedTuple):
+class Alert(NamedTuple):
     name: str
     message: str
     pauses: bool
@@ -53,18 +53,18 @@ class Guards:
         self._misses.clear()
         self._failures = self._withdrawals = 0
 
-    def critical(self, result: Result) -> list[Finding]:
-        if result.status in ("withdrawn", "refused"):
+    def critical(self, result: Result) -> list[Alert]:
+        if result.status in NEVER_FIRED:
             return []
         readings = {**result.readback, **result.context, **result.outcomes, **result.derived}
         # An infinite reading breaks a limit; only an absent one is unknown.
         known = {name: value for name, value in readings.items() if value is not None}
         return [
-            Finding("critical", f"Shot {result.shot_id} broke the critical limit {rule}.", True)
+            Alert("critical", f"Shot {result.shot_id} broke the critical limit {rule}.", True)
             for rule in self._file.tripped(result.setpoint | known)
         ]
 
-    def machine(self, before: Result | None, result: Result) -> Iterator[Finding]:
+    def machine(self, before: Result | None, result: Result) -> Iterator[Alert]:
         """Judge what is new about a shot that was ordered."""
         allowed = self._file.safety.failures_in_a_row
         if before is None:
@@ -77,7 +77,7 @@ class Guards:
         if self._never_reported and result.complete and result.outcomes and before is None:
             for name in sorted(self._never_reported - result.outcomes.keys()):
                 hint = did_you_mean(name, result.outcomes)
-                yield Finding("outcome", f"Shot {result.shot_id} has no {name!r}. {hint}", False)
+                yield Alert("outcome", f"Shot {result.shot_id} has no {name!r}. {hint}", False)
             self._never_reported.clear()
         if result.status == "ok":
             self._failures, self._has_succeeded = 0, True
@@ -88,13 +88,13 @@ class Guards:
             elif self._is_misread(result):
                 cause = result.message.partition("\n")[0]
                 cure = "Mend the queue file, and start the queue again."
-                yield Finding("failures", f"No run has given a result. {cause} {cure}", True)
+                yield Alert("failures", f"No run has given a result. {cause} {cure}", True)
 
     def _is_misread(self, result: Result) -> bool:
         is_unreadable = result.details.get("fault") == "unreadable"
         return is_unreadable and not self._has_succeeded and self._failures >= _UNREADABLE_RUNS
 
-    def _readbacks(self, result: Result, judged: Container[str]) -> Iterator[Finding]:
+    def _readbacks(self, result: Result, judged: Container[str]) -> Iterator[Alert]:
         for name, reads in finite(result.readback).items():
             if name in judged or name not in self._tolerance or name not in result.setpoint:
                 continue
@@ -105,9 +105,9 @@ class Guards:
             if self._misses[name]:
                 message = f"Shot {result.shot_id}: {name} was told {told:g} and reads {reads:g}."
                 repeated = self._misses[name] >= self._file.safety.readback_misses_in_a_row
-                yield Finding("readback", message, repeated)
+                yield Alert("readback", message, repeated)
 
 
-def _failed(count: int, last: Result) -> Finding:
+def _failed(count: int, last: Result) -> Alert:
     cause = f"{last.status}: {last.message[-300:]}".rstrip(": ")
-    return Finding("failures", f"{count} shots in a row failed ({cause}).", True)
+    return Alert("failures", f"{count} shots in a row failed ({cause}).", True)

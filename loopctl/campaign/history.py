@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from adapters.protocol import Declaration
+from adapters.protocol import Declaration, units_differ
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import observations_before
 from loopctl.campaign.search import Search
@@ -14,6 +14,8 @@ from loopctl.record.reader import Record
 from loopctl.record.writer import RecordWriter
 from surrogate.errors import InputError
 
+_UNDO = "Undo that, or run the campaign in a new folder."
+
 
 def check_continues(file: CampaignFile, record: Record) -> None:
     """Refuse a file under which the recorded shots would mean something else."""
@@ -21,20 +23,19 @@ def check_continues(file: CampaignFile, record: Record) -> None:
     if start is None or record.next_shot_id() == 1:
         return
     before = start.body["settings"]
-    cure = "Undo that, or run the campaign in a new folder."
-    _check_units(file, before, record.folder, cure)
+    _check_units(file, before, record.folder, _UNDO)
     for name in file.knobs.keys() - before["knobs"].keys() - before["constants"].keys():
-        raise InputError(f"knobs.{name}: the shots in {record.folder} have no such knob. {cure}")
+        raise InputError(f"knobs.{name}: the shots in {record.folder} have no such knob. {_UNDO}")
     was, now = before["adapter"]["laser"], file.adapter.laser
     if bool(was) != bool(now):
         raise InputError(
             f"adapter: the shots in {record.folder} {'come' if was else 'do not come'} from the "
-            f"virtual laser, and would mislead the search. {cure}"
+            f"virtual laser, and would mislead the search. {_UNDO}"
         )
     if was and now and (was["seed"], was["truth"]) != (now.seed, now.truth):
         raise InputError(
             f"The shots in {record.folder} come from another virtual laser (seed {was['seed']}, "
-            f"truth {was['truth']!r}). {cure}"
+            f"truth {was['truth']!r}). {_UNDO}"
         )
 
 
@@ -44,24 +45,23 @@ def check_same_solver(adapter: Declaration, record: Record) -> None:
         return
     events = (entry.body for entry in record.entries("event"))
     *_, before = {}, *(event["adapter"] for event in events if event["name"] == "connected")
-    cure = "Undo that, or run the campaign in a new folder."
     if (was := before.get("solver") or adapter.solver) != adapter.solver:
         raise InputError(
             f"The shots in {record.folder} come from {was!r}, but {adapter.name!r} now runs "
-            f"{adapter.solver!r}: its code, deck or commands have changed. {cure} If the results "
+            f"{adapter.solver!r}: its code, deck or commands have changed. {_UNDO} If the results "
             f'stay the same, put same_as = "{was}" under [code] in the queue file.'
         )
     for name, value in (before.get("constants") or {}).items():
         if (now := (adapter.constants or {}).get(name, value)) != value:
             raise InputError(
-                f"The shots in {record.folder} have {name} = {value:g}, not {now:g}. {cure}"
+                f"The shots in {record.folder} have {name} = {value:g}, not {now:g}. {_UNDO}"
             )
 
 
 def _check_units(file: CampaignFile, before: dict[str, Any], folder: Path, cure: str) -> None:
     for section in ("knobs", "context", "outcomes"):
         for name, item in before[section].items():
-            if item["unit"] and file.units.get(name, "") not in ("", item["unit"]):
+            if units_differ(item["unit"], file.units.get(name, "")):
                 raise InputError(
                     f"{section}.{name}: the shots in {folder} are in {item['unit']!r}, "
                     f"not {file.units[name]!r}. {cure}"

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from adapters.link.address import ANY_PORT
 from adapters.link.device import Device
 from adapters.link.server import Server
 from adapters.processes import Child
@@ -49,7 +50,7 @@ class _Hosted:
 
     @classmethod
     def start(cls, adapter: Adapter, folder: Path) -> str:
-        server = Server(_device(adapter, folder), "tcp://127.0.0.1:0", folder / "journal")
+        server = Server(_device(adapter, folder), ANY_PORT, folder / "journal")
         cls.server = cls.stack.enter_context(server)
         return server.address
 

@@ -11,7 +11,7 @@ from adapters.protocol import Declaration, Report
 from loopctl.campaign import control
 from loopctl.campaign.assembly import Assembly
 from loopctl.campaign.file import CampaignFile
-from loopctl.campaign.guards import Finding, Guards
+from loopctl.campaign.guards import Alert, Guards
 from loopctl.campaign.observations import finite
 from loopctl.campaign.progress import Progress
 from loopctl.campaign.search import Search
@@ -105,23 +105,23 @@ class ShotLoop:
 
     def _receive(self, report: Report) -> None:
         joined = self._assembly.join(report)
-        findings = self._take(*joined, report) if joined else []
+        alerts = self._take(*joined, report) if joined else []
         if report.halt:
-            findings.append(Finding("halted", f"The adapter halted: {report.halt}.", True))
-        self._heed(findings)
+            alerts.append(Alert("halted", f"The adapter halted: {report.halt}.", True))
+        self._heed(alerts)
         self._correct_old_shots()
 
     def _correct_old_shots(self) -> None:
         while joined := self._assembly.next_correction():
             self._heed(self._take(*joined, None))
 
-    def _take(self, before: Result | None, result: Result, report: Report | None) -> list[Finding]:
+    def _take(self, before: Result | None, result: Result, report: Report | None) -> list[Alert]:
         self._apply(result, before, report.id if report else None)
         broken = self._guards.critical(result)
         self._note_safety(result, safe=not broken and not (report and report.halt))
         known = self._guards.critical(before) if before else []
-        findings = [finding for finding in broken if finding not in known]
-        return findings + list(self._guards.machine(before, result) if result.asked else ())
+        alerts = [alert for alert in broken if alert not in known]
+        return alerts + list(self._guards.machine(before, result) if result.asked else ())
 
     def _apply(self, result: Result, before: Result | None, report_id: str | None = None) -> None:
         progress = self._progress
@@ -144,22 +144,24 @@ class ShotLoop:
         elif result.status == "ok" and result.complete and result.asked and not progress.paused:
             progress.last_safe = result.setpoint
 
-    def _heed(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            if finding.wording not in self._causes:
-                self._record.add_event(finding.name, finding.message)
+    def _heed(self, alerts: list[Alert]) -> None:
+        for alert in alerts:
+            if alert.wording not in self._causes:
+                self._record.add_event(alert.name, alert.message)
             now_s = time.monotonic()
-            if not finding.pauses and now_s > self._warned_s.get(finding.name, -math.inf):
-                self._warned_s[finding.name] = now_s + _WARN_EVERY_S
-                logger.warning("%s", finding.message)
-        if causes := [finding for finding in findings if finding.pauses]:
+            if not alert.pauses and now_s > self._warned_s.get(alert.name, -math.inf):
+                self._warned_s[alert.name] = now_s + _WARN_EVERY_S
+                logger.warning("%s", alert.message)
+        if causes := [alert for alert in alerts if alert.pauses]:
             self._pause(causes)
 
     def _note_health(self) -> None:
         if self._link.alive != self._alive:
             self._alive = self._link.alive
             name = "adapter_back" if self._alive else "adapter_lost"
-            self._record.add_event(name, "The adapter answers again." if self._alive else _LOST)
+            message = "The adapter answers again." if self._alive else _LOST
+            self._record.add_event(name, message)
+            logger.warning(message)
 
     def _attend(self) -> None:
         """Look after the clock and people's requests."""
@@ -173,14 +175,14 @@ class ShotLoop:
         self._ticked_s = now_s
         for action, pauses_seen in control.take_requests(self._record.folder):
             if action == "pause":
-                self._pause([Finding("person", "A person paused it.", True)])
+                self._pause([Alert("person", "A person paused it.", True)])
             elif action == "stop":
                 self._end("stopped", "a person stopped it")
             elif action == "resume" and pauses_seen == str(self._progress.pauses):
                 self._resume()
             self._commit()
 
-    def _pause(self, causes: list[Finding]) -> None:
+    def _pause(self, causes: list[Alert]) -> None:
         """Every cause counts as a pause, so that a resume clears only what a person saw.
 
         Each is said once, for a free-running laser may repeat it a thousand times a second.

@@ -1,5 +1,6 @@
 """Starting or resuming a campaign: own the folder, check everything, then enter the shot loop."""
 
+import logging
 import platform
 import signal
 import threading
@@ -10,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from adapters.link.client import Link
+from adapters.settings import read_toml
 from loopctl.campaign import control
 from loopctl.campaign.assembly import Assembly
 from loopctl.campaign.file import CampaignFile
@@ -28,27 +30,32 @@ from loopctl.campaign.supervisor import Approve, Supervisor
 from loopctl.record.writer import RecordWriter
 from surrogate.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 _PACKAGES = ("loopctl", "numpy", "scipy", "numba", "torch", "gpytorch", "botorch", "pyzmq")
 
 
 def run_campaign(
     file: CampaignFile,
-    text: str,
+    source: Path,
     folder: Path,
     approve: Approve | None = None,
     watcher: Watcher | None = None,
 ) -> None:
-    """Run until a stopping rule is met, or someone stops it. `text` is the file as written."""
+    """Run until a stopping rule is met, or someone stops it. `source` is the file's path."""
     if file.safety.supervised and approve is None:
         raise InputError(
             "safety.supervised: pass run() an `approve` function, to ask the operator."
         )
+    _, text = read_toml(source)
     with ExitStack() as stack:
         stack.enter_context(control.ownership(folder))
         record = stack.enter_context(RecordWriter(folder))
         check_continues(file, record)
         progress = _next_epoch(file, record)
         stack.enter_context(_failure_recorded(record))
+        if reason := progress.reason_to_finish(file):
+            logger.info("Nothing will be fired: %s. Raise [stop] or --shots to go on.", reason)
         local = None if file.adapter.address else LocalAdapter(file.adapter, folder)
         watchers = [watcher] if watcher else []
         if local:
@@ -61,9 +68,14 @@ def run_campaign(
         link = stack.enter_context(
             Link(address, progress.campaign_id, progress.epoch, keys, limits)
         )
+        if not local:
+            logger.info("Connecting to the adapter at %s.", link.address)
         assembly = Assembly(record)
         adapter = link.connect(assembly.open, record.report_ids())
-        file.require_fit(adapter)
+        try:
+            file.require_fit(adapter)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
         check_same_solver(adapter, record)
         search.meet(adapter)
         assembly.skip_to(link.next_shot_id)

@@ -1,11 +1,14 @@
-"""What every command shares: the --json flag, and where results and progress go."""
+"""What every command shares: lists in options, --json, and where results and progress go."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+
+from surrogate.errors import InputError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
@@ -31,6 +34,34 @@ def emit(result: Mapping[str, Any], as_json: bool, text: str) -> None:
     print(encoded.decode(), flush=True)
 
 
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """A function of a stage's name, the steps done and the steps in all. Each stage gets a bar."""
+    from rich.progress import Progress, TaskID
+
+    bars: dict[str, TaskID] = {}
+    with Progress(console=progress_console) as display:
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in bars:
+                bars[stage] = display.add_task(stage)
+            display.update(bars[stage], completed=done, total=total)
+
+        yield show
+
+
 def split_names(names: str | None) -> list[str] | None:
     """The names in an option such as `--knobs A,B`."""
     return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+def split_setting(option: str, pairs: str | None) -> dict[str, float]:
+    """The values in an option such as `--fix A=1,B=2`."""
+    setting = {}
+    for pair in split_names(pairs) or ():
+        name, _, value = pair.partition("=")
+        try:
+            setting[name.strip()] = float(value)
+        except ValueError:
+            raise InputError(f"{option} {pair}: write NAME=NUMBER, such as a=1,b=2.5.") from None
+    return setting

@@ -10,7 +10,6 @@ from loopctl.cli.output import emit
 if TYPE_CHECKING:
     from adapters.link.device import Device
 
-LOOPBACK = "tcp://127.0.0.1:5555"
 Address = Annotated[
     str,
     typer.Option(help="Where to listen. Port 0 picks a free one. Beyond loopback, give --keys."),

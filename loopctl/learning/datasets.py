@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adapters.link.address import ANY_PORT, DEFAULT_ADDRESS
 from adapters.link.server import Server
 from adapters.pic import dataset
 from adapters.pic.case import INPUTS, WIDE_BOX
@@ -81,10 +82,10 @@ def learn_wide_box(core: Path, executor: Executor, runs: Path, progress: Progres
         },
         "outcomes": {CUTOFF: {}, FLUX: {}},
         "learn": {"extend": str(base), "per_cost": True},
-        "adapter": {"address": "tcp://127.0.0.1:5555"},
+        "adapter": {"address": DEFAULT_ADDRESS},
     }
     queue = PicQueue(BuiltIn(), executor, folder / "runs")
-    with Server(queue, "tcp://127.0.0.1:0", folder / "journal") as server:
+    with Server(queue, ANY_PORT, folder / "journal") as server:
         Campaign.init(folder.with_suffix(".toml"), tables).run(
             LEARNED_RUNS,
             {"adapter.address": server.address},

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from adapters.protocol import NEVER_FIRED
 from loopctl.campaign import control
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import finite
@@ -85,7 +86,7 @@ class Shots:
         self._file = file
         results = list(results)
         self.from_the_start = not results or results[-1].shot_id == len(results)  # with no gap
-        self.results = [r for r in results if r.status not in ("withdrawn", "refused")]
+        self.results = [r for r in results if r.status not in NEVER_FIRED]
         self.ids = np.array([result.shot_id for result in self.results], int)
         self.intents = [intents.get(result.shot_id) for result in self.results]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from adapters.protocol import NEVER_FIRED
 from loopctl.campaign import control
 from loopctl.monitor.lookup import Lookup
 
@@ -102,7 +103,7 @@ def _duration(seconds: float) -> str:
 
 def _shots(status: dict[str, Any]) -> Tile:
     counts = status.get("statuses", {})
-    failed = sum(n for name, n in counts.items() if name not in ("ok", "withdrawn", "refused"))
+    failed = sum(n for name, n in counts.items() if name not in ("ok", *NEVER_FIRED))
     notes = [f"of {status['budget_shots']:,}"] if status.get("budget_shots") else []
     notes += [f"{failed:,} without data"] if failed else []
     return Tile("shots", f"{status.get('shots', 0):,}", note=", ".join(notes))

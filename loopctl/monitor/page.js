@@ -6,7 +6,6 @@ const ANSWER_WITHIN_MS = 10000;
 // A fast campaign needs the processor, and a slow one does not.
 const FAST_SHOTS_PER_S = 100;
 const REST = { slow: 2, fast: 30, leastMs: 500, mostMs: 30000 };
-const PLOT = { displaylogo: false, responsive: true, showSendToCloud: false };
 
 const cards = new Map();
 let headline = null;
@@ -127,7 +126,7 @@ async function showBlocks(card, blocks) {
       // The reader's zoom lasts until they pick something else.
       const layout = { ...block.figure.layout, uirevision: JSON.stringify(card.picks) };
       node.style.height = `${layout.height}px`;
-      await Plotly.react(node, block.figure.data, layout, PLOT);
+      await Plotly.react(node, block.figure.data, layout, block.config);
     } else if (node.source !== block.html) {
       node.innerHTML = node.source = block.html;
     }

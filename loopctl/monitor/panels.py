@@ -18,7 +18,7 @@ from loopctl.monitor.headline import number
 from loopctl.problem import Z_95
 from loopctl.shot_figures import calibration
 from surrogate.errors import InputError
-from surrogate.figures.page import Section, render_block
+from surrogate.figures.page import PLOT_CONFIG, Section, render_block
 
 if TYPE_CHECKING:
     from loopctl.monitor.model import Model, Models
@@ -82,7 +82,7 @@ class Panels:
         """The panel named by `key`, drawn with the reader's other picks."""
         choices, panel = Choices(query), self._panels().get(query.get("key", ""))
         blocks = [
-            {"figure": block.to_dict()}
+            {"figure": block.to_dict(), "config": PLOT_CONFIG}
             if isinstance(block, go.Figure)
             else {"html": render_block(block)}
             for block in (self._blocks(panel, choices) if panel else ())

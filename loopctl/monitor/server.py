@@ -7,7 +7,6 @@ import re
 import sqlite3
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -18,6 +17,7 @@ from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, urlsplit
 
+from loopctl.monitor import DEFAULT_PORT
 from loopctl.monitor.headline import read_headline
 from surrogate.errors import InputError
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-PORT = 8765
 _HOST = "127.0.0.1"
 _FILES = {
     "/": (files("loopctl.monitor") / "page.html", "text/html"),
@@ -46,7 +45,7 @@ _HEADERS = {
 class WatchServer:
     """Serves a campaign's page at `url` while its `with` block lasts. Port 0 picks a free one."""
 
-    def __init__(self, folder: Path | str, port: int = PORT) -> None:
+    def __init__(self, folder: Path | str, port: int = DEFAULT_PORT) -> None:
         self._folder = Path(folder)
         self._reading, self._drawing = threading.Lock(), threading.Lock()
         self._panels: Panels | None = None
@@ -150,13 +149,3 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         logger.debug(format, *args)
-
-
-def watch(
-    folder: Path | str, port: int = PORT, announce: Callable[[str], object] | None = None
-) -> None:
-    """Serve a campaign's live page until Ctrl-C. `announce` is told its address."""
-    with WatchServer(folder, port) as server, suppress(KeyboardInterrupt):
-        (announce or print)(server.url)
-        while True:
-            time.sleep(3600)

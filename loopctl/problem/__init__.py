@@ -1,6 +1,5 @@
 """What a campaign searches, and the plain data that pass to and from the optimiser. No torch."""
 
-from loopctl.problem.messages import explain
 from loopctl.problem.problem import Problem
 from loopctl.problem.sections import (
     Constraint,
@@ -14,7 +13,6 @@ from loopctl.problem.sections import (
     Machine,
     Outcome,
     Prior,
-    Section,
 )
 from loopctl.problem.shots import (
     Z_95,
@@ -46,6 +44,4 @@ __all__ = [
     "Problem",
     "Recommendation",
     "Rejection",
-    "Section",
-    "explain",
 ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
+from adapters.settings import Section
 from loopctl.expressions import Expression
-from loopctl.problem.messages import explain
 from loopctl.problem.sections import (
     Constraint,
     Context,
@@ -19,7 +19,6 @@ from loopctl.problem.sections import (
     Machine,
     Outcome,
     Prior,
-    Section,
 )
 from surrogate.errors import InputError, did_you_mean
 
@@ -41,14 +40,6 @@ class Problem(Section):
     gate: Gate = Gate()
     diagnostic: Diagnostic = Diagnostic()
     machine: Machine = Machine()
-
-    @classmethod
-    def parse(cls, tables: Mapping[str, Any], source: str = "problem") -> Self:
-        """Check tables as read from TOML. Mistakes raise `InputError`."""
-        try:
-            return cls.model_validate(dict(tables))
-        except ValidationError as error:
-            raise InputError(explain(error, source)) from None
 
     @property
     def setting_names(self) -> tuple[str, ...]:

@@ -4,23 +4,9 @@ import math
 from itertools import pairwise
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from surrogate.errors import did_you_mean
-
-
-class Section(BaseModel):
-    """A table of the campaign file. A misspelt key is an error that offers the nearest ones."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), cls.model_fields)}")
-        return table
+from adapters.settings import Section
 
 
 def _require(condition: object, cure: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from adapters.link.address import DEFAULT_ADDRESS
 from adapters.link.device import Device, Shot
-from adapters.link.security import DEFAULT_ADDRESS
 from adapters.link.server import serve
 from adapters.pic.queue.backends import AnyBackend
 from adapters.pic.queue.executors import Executor

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import tomllib
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from adapters.pic.queue.backends import AnyBackend, BuiltIn, WarpX
 from adapters.pic.queue.cluster import DaskExecutor, Slurm, Tls
 from adapters.pic.queue.executors import Executor, LocalExecutor, usable_cores
 from adapters.pic.queue.template import Template, read_deck
+from adapters.settings import read_toml
 from surrogate.errors import InputError, did_you_mean
 
 _HERE = "{{here}}"
@@ -43,10 +43,7 @@ class QueueSettings(BaseModel):
     def load(cls, path: Path | None = None, **overrides: Any) -> Self:
         """Read a queue file, whose paths start at its own folder. Overrides of None are unset."""
         source = str(path or "The queue's options")
-        try:
-            content = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
-        except ValueError as error:
-            raise InputError(f"{source} is not valid TOML: {error}") from error
+        content = read_toml(path)[0] if path else {}
         content |= {key: value for key, value in overrides.items() if value is not None}
         if path:
             _resolve_paths(content, path)

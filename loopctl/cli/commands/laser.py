@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
+from adapters.link.address import DEFAULT_ADDRESS
 from loopctl.cli.app import serve
 from loopctl.cli.output import JsonFlag
-from loopctl.cli.serving import LOOPBACK, Address, Journal, Keys, run_adapter
-from surrogate.errors import InputError
+from loopctl.cli.serving import Address, Journal, Keys, run_adapter
 
 Number = float | None
 
 
 @serve.command()
 def laser(
-    address: Address = LOOPBACK,
+    address: Address = DEFAULT_ADDRESS,
     rate: Annotated[Number, typer.Option(help="Triggers a second; 0 is unpaced.")] = None,
     truth: Annotated[str | None, typer.Option(help="pic, analytic or live.")] = None,
     seed: Annotated[int | None, typer.Option(help="Picks the hidden offsets and noise.")] = None,
@@ -30,11 +30,8 @@ def laser(
     as_json: JsonFlag = False,
 ) -> None:
     """Serve the virtual laser."""
-    from pydantic import ValidationError
-
     from adapters.laser.device import LaserDevice
-    from adapters.laser.settings import LaserSettings
-    from loopctl.problem import explain
+    from loopctl.campaign.file import Laser
 
     options = {
         "rate_hz": rate,
@@ -46,8 +43,5 @@ def laser(
         "spectrum_bins": spectrum_bins,
         "travel_s": travel_s,
     }
-    try:
-        settings = LaserSettings.model_validate({k: v for k, v in options.items() if v is not None})
-    except ValidationError as error:
-        raise InputError(explain(error, "serve laser")) from None
+    settings = Laser.parse({k: v for k, v in options.items() if v is not None}, "serve laser")
     run_adapter(LaserDevice(settings, shot_log), address, journal, keys, as_json)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from adapters.link.address import DEFAULT_ADDRESS
 from loopctl.cli.app import app, serve
-from loopctl.cli.output import JsonFlag, emit, split_names
-from loopctl.cli.serving import LOOPBACK, Address, Journal, Keys, run_adapter
-from surrogate.errors import InputError
+from loopctl.cli.output import JsonFlag, emit, split_names, split_setting
+from loopctl.cli.serving import Address, Journal, Keys, run_adapter
 
 
 @app.command(rich_help_panel="Adapters")
@@ -29,7 +29,7 @@ def keys(
 
 @app.command(rich_help_panel="Adapters")
 def check(
-    address: Annotated[str, typer.Argument(help="The adapter's address.")] = LOOPBACK,
+    address: Annotated[str, typer.Argument(help="The adapter's address.")] = DEFAULT_ADDRESS,
     fire: Annotated[
         bool,
         typer.Option(
@@ -47,12 +47,7 @@ def check(
     """Test an adapter against the protocol. Nothing moves or fires without --fire."""
     from adapters.link.contract import check_adapter
 
-    try:
-        pairs = [pair.split("=") for pair in split_names(at) or []]
-        setpoint = {name.strip(): float(value) for name, value in pairs}
-    except ValueError:
-        raise InputError(f"--at {at}: write it like focus_um=0,energy_j=1.5.") from None
-    findings = check_adapter(address, keys, fire, setpoint, shot_timeout_s)
+    findings = check_adapter(address, keys, fire, split_setting("--at", at), shot_timeout_s)
     counts = {
         verdict: sum(finding.verdict == verdict for finding in findings)
         for verdict in ("passed", "failed", "skipped")
@@ -66,7 +61,7 @@ def check(
 @serve.command()
 def epics(
     file: Annotated[Path, typer.Argument(help="The TOML file that names the PVs.")],
-    address: Address = LOOPBACK,
+    address: Address = DEFAULT_ADDRESS,
     journal: Journal = Path("epics-journal"),
     keys: Keys = None,
     as_json: JsonFlag = False,

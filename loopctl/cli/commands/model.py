@@ -1,7 +1,6 @@
 """The commands that make and use an ensemble: train, predict, evaluate and map."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from loopctl.cli.app import app
-from loopctl.cli.output import JsonFlag, emit, progress_console, split_names
+from loopctl.cli.output import JsonFlag, emit, progress_bars, split_names, split_setting
 from surrogate.errors import InputError
 
 ModelOption = Annotated[
@@ -29,21 +28,6 @@ class Effort(StrEnum):
     LOW = "low"
     NORMAL = "normal"
     HIGH = "high"
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    from rich.progress import Progress, TaskID
-
-    tasks: dict[str, TaskID] = {}
-    with Progress(console=progress_console) as bar:
-
-        def report(stage: str, done: int, total: int) -> None:
-            if stage not in tasks:
-                tasks[stage] = bar.add_task(stage)
-            bar.update(tasks[stage], completed=done, total=total)
-
-        yield report
 
 
 def _figure_lines(title: str, figures: Mapping[str, Any]) -> list[str]:
@@ -93,7 +77,7 @@ def train(
             "Give only one of --extend, --fine-tune and --inputs/--outputs: "
             "an existing model brings its own columns."
         )
-    with _progress_bar() as report:
+    with progress_bars() as report:
         if fine_tune:
             ensemble = transfer.fine_tune(Ensemble.load(_model_path(fine_tune)), tables, seed)
         elif extend:
@@ -184,7 +168,7 @@ def evaluate(
     from surrogate.ensemble import Ensemble
 
     ensemble = Ensemble.load(_model_path(model))
-    with _progress_bar() as report:
+    with progress_bars() as report:
         result = evaluate_model(
             ensemble, tables or stored_runs(ensemble), out, studies=studies, progress=report
         )
@@ -193,17 +177,6 @@ def evaluate(
         lines += _figure_lines(name, {"rows": result["rows"], "outcomes": {}} | figures)
     lines.append(f"Report: {out}" if out else "For the report with figures, add -o report.html.")
     emit(result | {"report": out and str(out)}, as_json, "\n".join(lines))
-
-
-def _parse_fixed(pairs: list[str]) -> dict[str, float]:
-    fixed = {}
-    for pair in split_names(",".join(pairs)) or ():
-        name, _, value = pair.partition("=")
-        try:
-            fixed[name.strip()] = float(value)
-        except ValueError as error:
-            raise InputError(f"--fix {pair}: write NAME=NUMBER, such as n0_nc=20.") from error
-    return fixed
 
 
 @app.command("map", rich_help_panel="Ensembles")
@@ -230,7 +203,7 @@ def map_model(
     ensemble = Ensemble.load(_model_path(model))
     output = output or ensemble.outputs[0]
     check_names([output], ensemble.outputs, "output")
-    grid = scan(ensemble, split_names(vary), _parse_fixed(fix or []), points)
+    grid = scan(ensemble, split_names(vary), split_setting("--fix", ",".join(fix or [])), points)
     if is_page:
         write_map(ensemble, grid, out, output)
     else:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from adapters.link.address import DEFAULT_ADDRESS
 from loopctl.cli.app import app, serve
-from loopctl.cli.output import JsonFlag, emit, progress_console
-from loopctl.cli.serving import LOOPBACK, Address, Keys
+from loopctl.cli.output import JsonFlag, emit, progress_bars
+from loopctl.cli.serving import Address, Keys
 
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Runs at a time.", show_default="every core")
@@ -21,7 +22,7 @@ def pic(
         Path | None,
         typer.Argument(help="A queue file: which code runs, and where.", show_default=False),
     ] = None,
-    address: Address = LOOPBACK,
+    address: Address = DEFAULT_ADDRESS,
     folder: Annotated[
         Path, typer.Option(help="Holds the runs. With the same one, a restarted queue goes on.")
     ] = Path("pic-queue"),
@@ -84,21 +85,12 @@ def dataset(
     as_json: JsonFlag = False,
 ) -> None:
     """Make the stored PIC runs again, or check them against the solver."""
-    from rich.progress import Progress, TaskID
-
     from adapters.pic.dataset import PATHS
     from loopctl.learning.datasets import check_datasets, make_datasets
 
-    bars: dict[str, TaskID] = {}
     names = names or list(PATHS)
     where = {"path": queue, "workers": workers, "scheduler": scheduler}
-    with Progress(console=progress_console) as display:
-
-        def show(name: str, done: int, total: int) -> None:
-            if name not in bars:
-                bars[name] = display.add_task(name, total=total)
-            display.update(bars[name], completed=done)
-
+    with progress_bars() as show:
         if check is None:
             sizes = make_datasets(names, root, runs, cases, show, **where)
         else:

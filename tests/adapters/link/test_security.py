@@ -7,9 +7,10 @@ import zmq
 import zmq.auth
 
 from adapters.link import machine, memory, wire
+from adapters.link.address import checked_address
 from adapters.link.client import Link
 from adapters.link.conversation import LinkError
-from adapters.link.security import Keys, checked_address, create_keys
+from adapters.link.security import Keys, create_keys
 from adapters.link.server import Server
 from adapters.protocol import Declaration, Hello, Measurement, Request
 from surrogate.errors import InputError
@@ -28,11 +29,11 @@ def strangers(tmp_path):
 
 # Only the text is checked: none of these addresses is dialled or bound.
 @pytest.mark.parametrize("host", ["*", "0.0.0.0", "192.0.2.1", "[::]", "127.0.0.1.example", "eth0"])
-def test_any_address_but_loopback_needs_keys(host, homes):
+def test_any_address_but_loopback_needs_keys(host):
     address = f"tcp://{host}:5555"
     with pytest.raises(InputError, match="must be encrypted"):
-        checked_address(address, None)
-    assert checked_address(address, Keys.load(homes["loop"])) == address
+        checked_address(address, encrypted=False)
+    assert checked_address(address, encrypted=True) == address
 
 
 @pytest.mark.parametrize(
@@ -41,12 +42,12 @@ def test_any_address_but_loopback_needs_keys(host, homes):
 )
 def test_a_malformed_address_is_explained(address):
     with pytest.raises(InputError, match="no address"):
-        checked_address(address, None)
+        checked_address(address, encrypted=False)
 
 
 def test_loopback_may_be_written_in_short():
-    assert checked_address("localhost:7", None) == "tcp://127.0.0.1:7"
-    assert checked_address("[::1]:7", None) == "tcp://[::1]:7"
+    assert checked_address("localhost:7", encrypted=False) == "tcp://127.0.0.1:7"
+    assert checked_address("[::1]:7", encrypted=False) == "tcp://[::1]:7"
 
 
 def test_only_an_allowed_key_can_fire(tmp_path, homes, strangers):

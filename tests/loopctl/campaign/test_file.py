@@ -17,6 +17,7 @@ from loopctl.campaign.file import CampaignFile
         ),
         ("spot_um(4, focus_um)", "spot_um(4, focus)", "Did you mean 'focus_um'"),
         ('maximize = "e_max_mev"', 'maximize = "emax"', "Did you mean 'e_max_mev'"),
+        ("[[goals]]", "[goals]", "Write [[goals]], with double brackets"),
         ("[stop]", "[stop", "not valid TOML"),
         (
             "[adapter.laser]",

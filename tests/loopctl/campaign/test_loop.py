@@ -251,3 +251,11 @@ def test_a_warm_start_is_copied_in_once_and_spends_no_budget(lab):
     (lab.folder / "monday" / "record.sqlite").unlink()
     assert campaign.run(shots=5)["shots"] == 5
     assert [seen.earlier for seen in lab.searches[-1].seen.values()] == [True] * 20 + [False] * 5
+
+
+@pytest.mark.parametrize("micro", ["\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"])
+def test_a_unit_may_be_typed_with_a_micro_sign(lab, micro):
+    lab.serve()
+    lab.campaign().run(shots=1)
+    knobs = {"x": {"min": 0, "max": 100, "unit": f"{micro}m"}}
+    assert lab.campaign(knobs=knobs).run(shots=2)["statuses"] == {"ok": 2}
