@@ -5,6 +5,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -17,8 +18,20 @@ serve = typer.Typer(no_args_is_help=True, help="Run an adapter: the far side of 
 app.add_typer(serve, name="serve", rich_help_panel="Adapters")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"loopctl {version('loopctl')}")
+        raise typer.Exit
+
+
 @app.callback()
-def loopctl() -> None:
+def loopctl(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     """Run laser-ion experiments and PIC studies in a closed loop."""
 
 

@@ -17,18 +17,15 @@ def describe_setting(setting: Mapping[str, float], units: Mapping[str, str]) -> 
 
 def describe_status(status: Mapping[str, Any], whole: bool = True) -> str:
     """`whole` adds the notices, the Pareto front and the record's place."""
-    units = status.get("units", {})
-    budget = f" of {status['budget_shots']}" if status.get("budget_shots") else ""
-    others = [f"{n} {name}" for name, n in status.get("statuses", {}).items() if n and name != "ok"]
-    others += [f"{status['pending']} pending"] if status.get("pending") else []
+    units, diagnostics = status.get("units", {}), status.get("diagnostics", {})
     rows = [
         ("State", ": ".join(filter(None, (status["state"], status.get("reason"))))),
         ("Paused", status.get("paused")),
         ("Last safe", status.get("paused") and describe_setting(status["last_safe"] or {}, units)),
-        ("Shots", f"{status.get('shots', 0)}{budget}, at {status.get('shots_per_s', 0):.4g}/s"),
-        ("Besides ok", ", ".join(others)),
-        ("Rejected", f"{status.get('rejected', 0)} proposals, by the gate"),
+        ("Shots", _describe_shots(status)),
+        ("Rejected", status.get("rejected") and f"{status['rejected']:,} by the gate"),
         ("Core-hours", status.get("core_hours") and f"{status['core_hours']:.3g}"),
+        ("RMS error", _describe_errors(diagnostics, units)),
         ("Best", describe_setting(status.get("best") or {}, units)),
         *(
             ("Predicted", _describe_estimate(name, estimate, units))
@@ -41,9 +38,41 @@ def describe_status(status: Mapping[str, Any], whole: bool = True) -> str:
             goals = {name: estimate["mean"] for name, estimate in point["goals"].items()}
             at = describe_setting(point["best"], units)
             rows.append(("Pareto", f"{describe_setting(goals, units)} at {at}"))
-        rows += [("Notice", text) for text in status.get("diagnostics", {}).get("notices", ())]
+        rows += [("Notice", text) for text in diagnostics.get("notices", ())]
+        rows += [("Model", diagnostics.get("folder"))]
         rows += [("Record", status["record"]), ("Report", status.get("report"))]
     return "\n".join(f"{label:<11}{text}" for label, text in rows if text)
+
+
+def status_line(status: Mapping[str, Any]) -> str:
+    """One short line for a log."""
+    goals, units = status.get("goals", {}).items(), status.get("units", {})
+    best = ", ".join(_describe_estimate(name, estimate, units) for name, estimate in goals)
+    return f"{status['state']}, shots: {_describe_shots(status)}{best and f'; best: {best}'}"
+
+
+def _describe_shots(status: Mapping[str, Any]) -> str:
+    text = f"{status.get('shots', 0):,}"
+    if budget := status.get("budget_shots"):
+        text += f" of {budget:,}"
+    # The run's mean rate would say that a campaign fires while it does not.
+    if (rate := status.get("shots_per_s")) and status["state"] not in ("paused", "adapter lost"):
+        text += f", at {rate:.4g}/s"
+    counts = status.get("statuses", {}) | {"ok": 0, "pending": status.get("pending")}
+    others = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    return f"{text} ({others})" if others else text
+
+
+def _describe_errors(diagnostics: Mapping[str, Any], units: Mapping[str, str]) -> str:
+    """A learning campaign's held-out errors."""
+    errors = [
+        f"{name} = {error['rms']:.1%}"
+        if error["relative"]
+        else describe_setting({name: error["rms"]}, units)
+        for name, error in diagnostics.get("errors", {}).items()
+        if error["rms"] is not None
+    ]
+    return f"{', '.join(errors)}, on the {diagnostics['held_out']}" if errors else ""
 
 
 def _describe_estimate(name: str, estimate: Mapping[str, float], units: Mapping[str, str]) -> str:
@@ -55,19 +84,20 @@ def _describe_estimate(name: str, estimate: Mapping[str, float], units: Mapping[
 
 @contextmanager
 def live_status(redraw: bool) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """A watcher that shows the status: redrawn in a terminal, otherwise a line now and then.
+    """A watcher that shows the status: redrawn in a terminal, otherwise a line as it changes.
 
     The printing has its own thread, so that a slow or scrolled terminal never holds up a shot.
     """
     from rich.live import Live
     from rich.text import Text
 
+    in_place = progress_console.is_terminal
     latest, done = ["Starting..."], threading.Event()
 
     def watcher(status: Mapping[str, Any]) -> None:
-        latest[0] = describe_status(status, whole=False)
+        latest[0] = describe_status(status, whole=False) if in_place else status_line(status)
 
-    if redraw and progress_console.is_terminal:
+    if redraw and in_place:
         with Live(
             get_renderable=lambda: Text(latest[0], overflow="fold", no_wrap=False),
             console=progress_console,
@@ -77,10 +107,10 @@ def live_status(redraw: bool) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         return
 
     def print_lines() -> None:
+        printed = latest[0]
         while redraw and not done.wait(_PLAIN_EVERY_S):
-            progress_console.print(
-                time.strftime("%H:%M:%S"), " ".join(latest[0].replace("\n", " | ").split())
-            )
+            if latest[0] != printed:
+                progress_console.print(time.strftime("%H:%M:%S"), printed := latest[0])
 
     threading.Thread(target=print_lines, daemon=True).start()
     try:

@@ -38,7 +38,9 @@ TEMPLATE = go.layout.Template(
         "font": {"family": FONT, "size": 13, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "margin": {"l": 60, "r": 20, "t": 40, "b": 50},
+        "margin": {"l": 60, "r": 30, "t": 40, "b": 50},
+        # Upright and short, since along the top it would cover the legend.
+        "modebar": {"orientation": "v", "remove": ["select", "lasso", "zoomin", "zoomout"]},
         "legend": {"orientation": "h", "yref": "container", "y": 1, "yanchor": "top", "x": 0},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
@@ -126,6 +128,7 @@ def colour_axis(values: Floats, title: str, log: bool) -> dict[str, object]:
         "len": 300,
         "lenmode": "pixels",
         "thickness": 16,
+        "exponentformat": "e",
     }
     if log and np.isfinite(values).any():
         ticks, labels = log_ticks(10.0 ** values.astype(float))

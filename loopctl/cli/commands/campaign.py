@@ -25,7 +25,7 @@ def demo(
     shots: Shots = None,
     rate: Annotated[float | None, typer.Option(min=0, help="Shots a second; 0 is unpaced.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Also picks the hidden offsets.")] = None,
-    out: Annotated[Path, typer.Option(help="The campaign's folder.")] = DEMO_FOLDER,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The campaign's folder.")] = DEMO_FOLDER,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a campaign on the virtual laser. The same command resumes it."""
@@ -47,10 +47,13 @@ def init(
 
 @app.command(rich_help_panel=PANEL)
 def run(
-    file: Annotated[Path, typer.Argument(metavar="CAMPAIGN.toml")],
+    file: Annotated[
+        Path, typer.Argument(metavar="CAMPAIGN.toml", help="As `loopctl init` writes.")
+    ],
     shots: Shots = None,
     out: Annotated[
-        Path | None, typer.Option(help="The campaign's folder. By default, named like the file.")
+        Path | None,
+        typer.Option("--out", "-o", help="The campaign's folder. By default, named like the file."),
     ] = None,
     supervised: Annotated[bool, typer.Option("--supervised", help="Ask before each move.")] = False,
     as_json: JsonFlag = False,
@@ -103,7 +106,7 @@ def stop(folder: Folder, as_json: JsonFlag = False) -> None:
 @app.command(rich_help_panel=PANEL)
 def export(
     folder: Folder,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A .csv, .parquet or .h5 file.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="A .csv, .xlsx, .parquet or .h5 file.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Write the record as a table, with a row for each shot."""

@@ -1,12 +1,15 @@
 """The page and the report as Chromium shows them."""
 
 import shutil
+import threading
 import time
 from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
 
+from adapters.link.client import Link
+from benchmarks.fault_proxy import FaultProxy
 from benchmarks.watch import chromium
 from loopctl.monitor.report import write_report
 from loopctl.monitor.server import WatchServer
@@ -97,3 +100,26 @@ def test_the_page_follows_a_campaign_and_admits_when_it_cannot(page, lab):
         running.result()
         expect(state).to_have_text("stopped")
     expect(state).to_have_text("state unknown")
+
+
+def test_the_page_raises_the_alarm_while_the_adapter_is_lost(page, lab, monkeypatch, caplog):
+    monkeypatch.setattr(Link.__init__, "__defaults__", (None, None, 1.0))
+    cut = threading.Event()
+    lab.serve(lambda setpoint: time.sleep(0.1) or {"y": setpoint["x"]})
+    banner, rate = page.locator("#banner"), page.locator("#tiles > div").nth(1)
+    with FaultProxy(lab.address, rule=lambda message: () if cut.is_set() else (0,)) as proxy:
+        campaign = lab.campaign(adapter={"address": proxy.address}, stop={})
+        running = lab.start(campaign)
+        lab.wait_for(campaign, lambda status: status["shots"] > 2)
+        with WatchServer(campaign.folder, 0) as server:
+            cut.set()
+            page.goto(server.url)
+            expect(page.locator("#state")).to_have_text("adapter lost")
+            expect(banner).to_have_attribute("data-tone", "alarm")
+            expect(rate).to_contain_text("0Hzlast shot")
+            cut.clear()
+            expect(page.locator("#state")).to_have_text("running")
+            expect(banner).to_have_attribute("data-tone", "good")
+        campaign.stop()
+        running.result()
+    assert "The adapter does not answer" in caplog.text
