@@ -27,6 +27,8 @@ MAX_HELD_OUT_ROWS = 4000
 RATE, BATCH = 0.02, 256
 DECAY = 30.0  # over the number of rows: a fixed prior on the weights counts for less as rows grow
 FOCUS = 2.0  # the extra chance of being drawn that the run with the highest cutoff has
+_SETTINGS_TO_SPARE = 1000  # with more, each member keeps a quarter for its noise head
+_FITTED_ROW_WEIGHT = 0.1  # what a row counts for with the noise head, if the mean has learned it
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Effort:
     device: torch.device
     report: Callable[[str, int, int], None]  # stage, steps done, steps in all
 
+    def steps(self, usual: float, least: int, most: int) -> int:
+        """This effort's share of a usual number of steps, once that is bounded."""
+        return max(round(self.share * min(max(float(usual), least), most)), 10)
+
 
 @dataclass(frozen=True)
 class _Rehearsal:
@@ -48,13 +54,18 @@ class _Rehearsal:
     held: NDArray[np.intp]
 
 
+def _folds(x: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
+    """A fold for each row, shared by the repeats of one setting."""
+    groups = setting_groups(x)
+    return np.asarray(rng.permutation(groups.max() + 1)[groups] % FOLDS)
+
+
 def _plan_rehearsals(examples: Examples, rng: np.random.Generator) -> list[_Rehearsal]:
     """With enough calibration rows the ensemble itself rehearses; else extra members, by folds."""
     trained, calibration = examples.split == TRAIN, np.flatnonzero(examples.split == CALIBRATION)
     if len(calibration):
         return [_Rehearsal(slice(MEMBERS), trained, calibration[:MAX_HELD_OUT_ROWS])]
-    groups = setting_groups(examples.x)
-    fold = rng.permutation(groups.max() + 1)[groups] % FOLDS
+    fold = _folds(examples.x, rng)
     first = MEMBERS + MEMBERS_PER_FOLD * np.arange(FOLDS + 1)
     return [
         _Rehearsal(
@@ -96,6 +107,23 @@ def robust_likelihood(residual: Tensor, log_noise: Tensor) -> Tensor:
     return (4 * torch.sqrt(1 + (residual / noise) ** 2 / 4) + log_noise) * noise.detach()
 
 
+def _spared_likelihood(residual: Tensor, log_noise: Tensor, spared: Tensor) -> Tensor:
+    """The same, but the mean does not learn from spared rows, and the noise learns mostly there.
+
+    A mean follows its own rows most closely where they are sparse and wild, as in the transparent
+    regime, and a noise head that sees only those residuals is too sure there.
+    """
+    for_mean = robust_likelihood(residual, log_noise.detach())
+    for_noise = robust_likelihood(residual.detach(), log_noise)
+    return (1 - spared) * for_mean + (spared + _FITTED_ROW_WEIGHT) * for_noise
+
+
+def _spared_rows(x: Floats, members: int, outcomes: int, rng: np.random.Generator) -> Floats:
+    """`[members * outcomes, n]`, 1 where a network's mean must not learn from the row."""
+    quarter = np.arange(members).repeat(outcomes)[:, None] % FOLDS
+    return np.asarray(_folds(x, rng) == quarter, np.float32)
+
+
 def _starting_networks(
     count: int, outcomes: int, width: int, start: Mapping[str, Floats], rng: np.random.Generator
 ) -> dict[str, Floats]:
@@ -134,6 +162,7 @@ class _Fit:
         self,
         networks: dict[str, Floats],
         chances: Floats,
+        spared: Floats | None,
         steps: int,
         first_kept: int,
         effort: Effort,
@@ -144,6 +173,7 @@ class _Fit:
         target = torch.tensor(np.nan_to_num(self.target), device=effort.device).float()
         outcome = torch.arange(len(chances), device=effort.device)[:, None] % self.outcomes
         floor = torch.tensor(self.floor, device=effort.device).float()[outcome] + 1e-5
+        is_spared = None if spared is None else torch.tensor(spared, device=effort.device)
         draw = batches(chances, int(np.clip(rows // 2, 48, BATCH)), effort)
 
         def loss(weights: dict[str, Tensor]) -> Tensor:
@@ -152,7 +182,10 @@ class _Fit:
             truth = target[drawn, outcome]
             # Below detection, any lower value is right. A slight pull keeps the members together.
             leniency = torch.where((truth <= floor) & (mean < floor), 0.1, 1.0)
-            return robust_likelihood((truth - mean) * leniency, log_noise).mean(1).sum()
+            residual = (truth - mean) * leniency
+            if is_spared is None:
+                return robust_likelihood(residual, log_noise).mean(1).sum()
+            return _spared_likelihood(residual, log_noise, is_spared.gather(1, drawn)).mean(1).sum()
 
         descent = Descent(networks, effort.device)
         checks = set(np.geomspace(first_kept, steps, 16).round().astype(int))
@@ -212,10 +245,13 @@ def fit_scalars(
         cutoff = examples.outputs.index(CUTOFF)
         chances[:, cutoff] *= focal_weights(y[:, cutoff])
     networks = _starting_networks(count, len(own), expanded.shape[1], start, effort.rng)
-    steps = max(round(effort.share * np.clip(trained.sum() / 2, 300, 2000)), 10)
+    steps = effort.steps(trained.sum() / 2, 300, 2000)
     # Old held-out rows would favour stopping a warm start before it has learned the new runs.
     first_kept = steps if start else 10
-    networks = fit.descend(networks, chances.reshape(-1, len(y)), steps, first_kept, effort)
+    # Every member of a warm start must learn the few new runs, or the gate stays shut at them.
+    can_spare = not start and setting_groups(examples.x[trained]).max() >= _SETTINGS_TO_SPARE
+    spared = _spared_rows(examples.x, count, len(own), effort.rng) if can_spare else None
+    networks = fit.descend(networks, chances.reshape(-1, len(y)), spared, steps, first_kept, effort)
 
     unit = input_map.to_unit(examples.x)
     mean, disagreement, log_noise = fit.rehearse(networks)

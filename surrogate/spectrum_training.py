@@ -36,7 +36,9 @@ COMPONENTS, LATENT, EXPERTS = 48, 12, 3
 BETA = 3e-4  # the weight of the KL divergence, against the error as a share of the variance
 MAX_SPECTRA = 10_000
 _PROFILE_KNOTS = 12
-RATE, DECAY, WIDTH = 0.01, 100.0, 48
+_EXPERT_HIDDEN = (32, 32, 32)
+_AUTOENCODER_RATE, _EXPERT_RATE = 0.01, 0.02
+DECAY = 100.0  # over the number of rows
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,11 @@ def principal_components(
     return mean, directions * size, centred @ directions.T / size
 
 
+def shape_steps(rows: int, effort: Effort) -> int:
+    """How long a network learns to predict spectra. Their fine structure comes late."""
+    return effort.steps(rows, 200, 4000)
+
+
 def _fit_autoencoder(components: Tensor, effort: Effort) -> dict[str, Floats]:
     count, width = components.shape
     start = with_prefix("encoder", new_stack(1, (width, 96, 2 * LATENT), effort.rng))
@@ -115,9 +122,9 @@ def _fit_autoencoder(components: Tensor, effort: Effort) -> dict[str, Floats]:
         total: Tensor = error.sum(1) + BETA * divergence.sum(1)
         return total.mean()
 
-    steps = max(round(effort.share * np.clip(count / 2, 300, 2000)), 10)
+    steps = effort.steps(count / 2, 300, 2000)
     descent = Descent(start, effort.device)
-    for step in descent.run(loss, steps, RATE, decay=0.01):
+    for step in descent.run(loss, steps, _AUTOENCODER_RATE, decay=0.01):
         effort.report("Autoencoder", step, steps)
     return descent.arrays()
 
@@ -137,9 +144,9 @@ def _fit_experts(
     }
     latent = encode(frozen, components)[0]
     start = with_prefix("router", new_stack(MEMBERS, (width, 16, EXPERTS), effort.rng))
-    sizes = (width, WIDTH, WIDTH, LATENT + 2)
+    sizes = (width, *_EXPERT_HIDDEN, LATENT + 2)
     start |= with_prefix("experts", new_stack(MEMBERS * EXPERTS, sizes, effort.rng))
-    start["experts.bias2"][..., -1] = -1.0
+    start[f"experts.bias{len(_EXPERT_HIDDEN)}"][..., -1] = -1.0
     draw = batches(chances, int(np.clip(count // 2, 48, 256)), effort)
 
     def loss(weights: dict[str, Tensor]) -> Tensor:
@@ -154,9 +161,9 @@ def _fit_experts(
         total: Tensor = shape + size + 0.02 * stray
         return total.mean(1).sum()
 
-    steps = max(round(effort.share * np.clip(count / 3, 200, 1500)), 10)
+    steps = shape_steps(count, effort)
     descent = Descent(start, effort.device)
-    for step in descent.run(loss, steps, RATE, min(DECAY / count, 0.25)):
+    for step in descent.run(loss, steps, _EXPERT_RATE, min(DECAY / count, 0.25)):
         effort.report("Experts", step, steps)
     return descent.arrays()
 

@@ -1,4 +1,4 @@
-"""Ablations and baselines on a model's own data, and the ceiling that seed scatter sets."""
+"""Ablations and baselines on a model's own data."""
 
 from collections.abc import Callable
 from itertools import product
@@ -20,7 +20,7 @@ from surrogate.networks import new_stack, run_stack
 from surrogate.scalar_training import Effort, batches
 from surrogate.spectrum import SpectrumBranch
 from surrogate.spectrum_tables import has_shape
-from surrogate.spectrum_training import fit_shapes, principal_components
+from surrogate.spectrum_training import DECAY, fit_shapes, principal_components, shape_steps
 from surrogate.training import Progress, plan_effort, train
 
 _GP_SEARCH_ROWS, _GP_ROWS = 800, 5000
@@ -137,8 +137,8 @@ class _SpectrumBaselines:
 
         sizes = (x.shape[1], width, width, width, y.shape[1])
         descent = Descent(new_stack(1, sizes, effort.rng), effort.device)
-        steps = max(round(effort.share * np.clip(len(x) / 2, 300, 2000)), 10)
-        for step in descent.run(loss, steps, rate, 100 / len(x)):
+        steps = shape_steps(len(x), effort)
+        for step in descent.run(loss, steps, rate, DECAY / len(x)):
             effort.report(f"Direct MLP, {width} wide, rate {rate}", step, steps)
         weights = descent.arrays()
         return lambda rows: run_stack(weights, features(rows))[0] @ basis + mean
