@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadpoolctl import threadpool_limits
+
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.guards import without_figures
 from loopctl.campaign.recorded import with_model
@@ -31,6 +33,8 @@ class Optimising(Search):
         self.model_hash = _keep_model(file, record)
         self.chooser = Optimiser(with_model(file, record.folder, self.model_hash), file.seed)
         self._background = ExitStack()
+        # More threads round otherwise, and a replay must make the same decisions.
+        self._background.enter_context(threadpool_limits(1, "blas"))
         self._scout: Scout | None = None
         self._told: set[str] = set()
 

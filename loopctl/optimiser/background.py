@@ -16,6 +16,7 @@ from loopctl.optimiser.scene import Scene
 _WAIT_SHARE = 0.05  # of the time between results
 _FEW_RESULTS = 48  # the planner hands over once it is this few behind
 _CATCH_UP_ROUNDS = 6
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Answer = Plan | PlanFailure | None
 
@@ -28,7 +29,7 @@ class _Process:
             [sys.executable, "-P", "-m", "loopctl.optimiser.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             process_group=0,
         )
         self._courier = ThreadPoolExecutor(1, "planner")

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,8 @@ class Chooser:
         )
         self._pays_for_travel = bool(self._shots_per_unit.any())
         self._random = setup.random(3)
+        self._first_draw = self._random.bit_generator.state
+        self._choices = 0
         self._rejected: deque[Floats] = deque(maxlen=256)
         self._refused: deque[Floats] = deque(maxlen=64)
         self._cover_draws = 0
@@ -131,9 +134,12 @@ class Chooser:
             if shot.expected:
                 self.forget_pending()
 
-    def choose(self, shot_id: int, context: Floats, in_doubt: bool) -> Choice:
+    def choose(
+        self, shot_id: int, context: Floats, in_doubt: bool, sent: Floats | None = None
+    ) -> Choice:
         """Pick a shot, and hold it as pending. `in_doubt` says that the machine may be down."""
         space, plan = self.scene.space, self.plan
+        self._skip_to_own_draws()
         rejections: list[Rejection] = []
         widths = (space.high - space.low)[space.knob_count :]
         tolerance = _CONTEXT_TOLERANCE
@@ -151,11 +157,22 @@ class Chooser:
             if verdicts.open[0]:
                 break
             tolerance = 0
+        choice = Choice(index, reason, rejections, verdicts, at)
+        if sent is not None and (sent != setting).any():
+            offsets = plan.candidates.outlook.points - space.to_points(sent[None])
+            setting, index = sent, int(np.square(offsets).sum(1).argmin())
         if reason not in ("burst", "travel"):
             self._burst = [setting] * (self.scene.setup.problem.machine.burst - 1)
         self.pending[shot_id] = Pending(setting, index)
         plan.candidates.tried[index] = self.has_fired = True
-        return Choice(index, reason, rejections, verdicts, at)
+        return choice
+
+    def _skip_to_own_draws(self) -> None:
+        """Then a choice that goes otherwise in a replay cannot shift the draws of later ones."""
+        bits: Any = self._random.bit_generator
+        bits.state = self._first_draw
+        bits.advance(self._choices << 32)
+        self._choices += 1
 
     def _pick(self, rejections: list[Rejection], in_doubt: bool) -> tuple[int, str]:
         scene, candidates = self.scene, self.plan.candidates

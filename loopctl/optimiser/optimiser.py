@@ -83,14 +83,23 @@ class Optimiser:
 
     # Shots
 
-    def propose(self, shot_id: int, context: Mapping[str, float] | None = None) -> Decision:
-        """The next shot, which is pending until it is observed or withdrawn."""
+    def propose(
+        self,
+        shot_id: int,
+        context: Mapping[str, float] | None = None,
+        sent: Mapping[str, float] | None = None,
+    ) -> Decision:
+        """The next shot, which is pending until it is observed or withdrawn.
+
+        A replay gives the setpoint that was really `sent`, which is then the pending one.
+        """
         if context:
             names = tuple(self.problem.context)
             self._context = np.array(overlay(self._context.tolist(), names, context))
         chooser = self._chooser
         chooser.withdraw(shot_id, refused=False)
-        choice = chooser.choose(shot_id, self._context, self._history.last_was_dead)
+        setting = None if sent is None else self._settings([sent])[0]
+        choice = chooser.choose(shot_id, self._context, self._history.last_was_dead, setting)
         scene, outlook = chooser.scene, chooser.plan.candidates.outlook
         prediction = {}
         for name in chooser.plan.informed:

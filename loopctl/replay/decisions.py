@@ -1,25 +1,27 @@
 """Why did it fire that shot? Each decision of a record, made again without refitting."""
 
 import logging
-import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 from loopctl.campaign.file import CampaignFile
 from loopctl.campaign.observations import observation, observations_before
 from loopctl.campaign.recorded import file_at
 from loopctl.optimiser import Optimiser
-from loopctl.problem import Decision, Recommendation
+from loopctl.problem import Z_95, Recommendation
 from loopctl.record.entries import Entry, Result
 from loopctl.record.reader import Record
 from surrogate.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-TOLERANCE = 1e-6
-"""Of a knob's range for the same setting, and of the 95% interval for a tie between two."""
+SAME_SETTING = 1e-6  # of each knob's range
+TIE = 0.01  # of one shot's 95% interval
 
 
 @dataclass
@@ -42,17 +44,22 @@ class Decisions:
     explanation: Explanation
     decisions: int = 0
     same: int = 0
-    ties: int = 0  # another setting, with the same prediction
+    ties: int = 0  # another setting, of which the model expects the same
     different: list[int] = field(default_factory=list)  # shot ids
     plans: int = 0
     rejected: int = 0
     reasons: Counter[str] = field(default_factory=Counter)
     best: Recommendation | None = None  # at the record's end
 
+    @property
+    def repeated(self) -> int:
+        return self.same + self.ties
+
 
 def repeat_decisions(folder: Path, explain: int | None = None) -> Decisions | None:
     """Make every decision again, and explain that for one shot: by default, the last."""
-    with Record(folder) as record, record.snapshot():
+    # The shot loop and the planner have one thread too. More would round otherwise.
+    with Record(folder) as record, record.snapshot(), threadpool_limits(1, "blas"):
         if explain is None:
             explain = max(
                 (intent.shot_id or 0 for intent in record.entries("intent")), default=None
@@ -140,40 +147,36 @@ class _Repeater:
 
     def _decide(self, optimiser: Optimiser, shot_id: int, recorded: dict[str, Any]) -> None:
         found, explanation = self._found, self._found.explanation
+        sent, context = recorded["setpoint"], recorded["context"] or {}
         if shot_id == explanation.shot_id:
             explanation.results_known = optimiser.history.shots
             explanation.results_planned = self._planned
             explanation.pending = len(self._pending)
             explanation.best_then = optimiser.best()
-            setting = recorded["setpoint"] | (recorded["context"] or {})
-            explanation.physics_inputs = optimiser.physics_inputs(setting)
-        decision = optimiser.propose(shot_id, recorded["context"])
+            explanation.physics_inputs = optimiser.physics_inputs(sent | context)
+        # Going on from the shot that was sent keeps one difference from causing more.
+        chosen = optimiser.propose(shot_id, context, sent).setpoint
         self._pending.add(shot_id)
-        if self._same_setting(decision, recorded):
+        if self._is_same_setting(chosen, sent):
             found.same += 1
-        elif _same_prediction(decision, recorded):
+        elif _is_tie(optimiser, chosen, sent):
             found.ties += 1
         else:
             found.different.append(shot_id)
         if shot_id == explanation.shot_id:
             explanation.repeated = shot_id not in found.different[-1:]
 
-    def _same_setting(self, decision: Decision, recorded: dict[str, Any]) -> bool:
+    def _is_same_setting(self, chosen: dict[str, float], sent: dict[str, float]) -> bool:
         return all(
-            abs(decision.setpoint[name] - recorded["setpoint"][name])
-            <= TOLERANCE * (knob.bounds[1] - knob.bounds[0])
+            abs(chosen[name] - sent[name]) <= SAME_SETTING * (knob.bounds[1] - knob.bounds[0])
             for name, knob in self._file.knobs.items()
         )
 
 
-def _same_prediction(decision: Decision, recorded: dict[str, Any]) -> bool:
-    then = recorded["prediction"]
-    return (
-        bool(then)
-        and then.keys() == decision.prediction.keys()
-        and all(
-            math.isclose(value, before, abs_tol=TOLERANCE * (now.hi - now.lo))
-            for name, now in decision.prediction.items()
-            for value, before in zip(now, then[name], strict=True)
-        )
+def _is_tie(optimiser: Optimiser, chosen: dict[str, float], sent: dict[str, float]) -> bool:
+    """Whether every outcome's interval has nearly the same ends at both settings."""
+    forecasts = optimiser.predict([chosen, sent]).outcomes.values()
+    return bool(forecasts) and all(
+        np.ptp(each.mean) + Z_95 * np.ptp(each.shot_sd) <= TIE * 2 * Z_95 * each.shot_sd[0]
+        for each in forecasts
     )

@@ -99,7 +99,9 @@ def searches(trials: dict[str, Trial]) -> go.Figure:
         shots = np.arange(1, trial.regret.shape[1] + 1)
         found = (trial.shots_to_best[:, None] <= shots).mean(axis=0)
         total = trial.regret.cumsum(axis=1)
-        style = {"line": {"color": colour}, "name": name, "legendgroup": name, "mode": "lines"}
+        # Single runs are dashed, so that they hide no line that they coincide with.
+        line = {"color": colour, "dash": "dash" if len(trial.regret) == 1 else "solid"}
+        style = {"line": line, "name": name, "legendgroup": name, "mode": "lines"}
         figure.add_scatter(x=shots, y=found, line_shape="hv", **style, **left)
         low, high = np.quantile(total, [0.1, 0.9], axis=0)
         figure.add_trace(band(shots, low, high, colour), **right)

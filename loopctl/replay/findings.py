@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loopctl.problem import Estimate, Recommendation
-from loopctl.replay.decisions import TOLERANCE, Decisions
+from loopctl.replay.decisions import SAME_SETTING, TIE, Decisions
 from loopctl.replay.log import ShotLog
 from loopctl.replay.scores import graded_shots, scores
 from loopctl.replay.searches import Archive, Trial
@@ -94,10 +94,11 @@ def _decisions(found: Decisions) -> dict[str, Any]:
     explained = found.explanation
     return {
         "decisions": found.decisions,
-        "repeated": found.same + found.ties,
+        "repeated": found.repeated,
         "ties": found.ties,
         "different": found.different,
-        "tolerance": TOLERANCE,
+        "tolerance": SAME_SETTING,
+        "tie_tolerance": TIE,
         "plans": found.plans,
         "rejected": found.rejected,
         "reasons": dict(found.reasons),

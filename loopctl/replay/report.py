@@ -26,7 +26,7 @@ def as_text(findings: Findings) -> str:
         _OTHERS: wording.searches(findings),
     }
     if findings.decisions:
-        parts[_WHY] = wording.decisions(findings.decisions)
+        parts[_WHY] = wording.decisions(findings)
     return "\n\n".join(
         "\n".join([title, "=" * len(title), *map(_block_text, blocks)]).rstrip()
         for title, blocks in parts.items()
@@ -53,7 +53,7 @@ def write_replay_report(findings: Findings, folder: str | Path) -> Path:
         Section(_HAPPENED, _happened(findings)),
         Section("Settings", _settings(findings)),
         Section(_OTHERS, others),
-        Section(_WHY, wording.decisions(findings.decisions)),
+        Section(_WHY, wording.decisions(findings)),
     ]
     title = f"Replay of {Path(findings.log.source).resolve().name}"
     return write_page(folder / "report.html", title, sections)
@@ -64,7 +64,8 @@ def _happened(findings: Findings) -> list[Any]:
     headline = {
         f"best {name} (95% interval)": wording.interval_text(e) for name, e in goals.items()
     }
-    blocks: list[Any] = [headline | findings.best, *wording.overview(findings)]
+    best = wording.dialled(findings.best, findings.log.problem)
+    blocks: list[Any] = [headline | best, *wording.overview(findings)]
     for name, graded in findings.graded.items():
         blocks += wording.accuracy(findings, name)
         if len(graded):

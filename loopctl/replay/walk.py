@@ -45,10 +45,14 @@ class Walk:
     diagnostics: Diagnostics
 
     @property
-    def dead_runs(self) -> list[tuple[int, int]]:
-        """The first and last shot of each run of dead ones."""
+    def dead_stretches(self) -> list[tuple[int, int]]:
+        """The first and last of each stretch of dead shots, however short."""
         edges = np.flatnonzero(np.diff(self.dead, prepend=False, append=False)).reshape(-1, 2)
-        return [(first, end - 1) for first, end in edges.tolist() if end - first >= DEAD_RUN_LENGTH]
+        return [(first, end - 1) for first, end in edges.tolist()]
+
+    @property
+    def dead_runs(self) -> list[tuple[int, int]]:
+        return [(a, b) for a, b in self.dead_stretches if b - a + 1 >= DEAD_RUN_LENGTH]
 
 
 def with_derived_outcomes(log: ShotLog) -> ShotLog:

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from loopctl.problem import Estimate
-from loopctl.replay.decisions import TOLERANCE, Decisions, Explanation
+from loopctl.problem import Estimate, Problem
+from loopctl.replay.decisions import SAME_SETTING, TIE, Explanation
 from loopctl.replay.findings import Findings
 from loopctl.replay.scores import scores
 from loopctl.replay.walk import ONE_BY_ONE
@@ -22,13 +22,24 @@ _REASONS = {
     "cover": "there was no model yet, so the first shots were spread over the ranges",
     "explore": "of the settings open to it, this one promised most beyond the best so far",
     "exploit": "it looked the best, and a shot here told most about whether it is",
+    "check": "the shot before was dead, so it went back to the best setting to check the machine",
     "burst": "it is part of a burst at one setting",
     "travel": "it is a step, within the largest move, towards a setting that promised more",
 }
 
 
-def setting_text(setting: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {format_value(value)}" for name, value in setting.items())
+def dialled(setting: Mapping[str, float], problem: Problem) -> dict[str, str]:
+    """Values as text. A knob whose range is narrow beside its size gets the digits it needs."""
+    texts = {name: format_value(value) for name, value in setting.items()}
+    for name, knob in problem.knobs.items():
+        value, resolution = setting.get(name, 0), np.ptp(knob.bounds) / 1000
+        if value and abs(float(texts[name]) - value) > resolution:
+            texts[name] = f"{value:.{math.ceil(math.log10(abs(value) / resolution)) + 1}g}"
+    return texts
+
+
+def setting_text(setting: Mapping[str, float], problem: Problem) -> str:
+    return ", ".join(f"{name} = {text}" for name, text in dialled(setting, problem).items())
 
 
 def interval_text(estimate: Estimate) -> str:
@@ -41,11 +52,11 @@ def _goals_text(goals: Mapping[str, Estimate]) -> str:
 
 def overview(findings: Findings) -> list[Block]:
     log, best = findings.log, findings.recommendation
-    unused = f" {log.rows - len(log):,} were not fired, or lack a setting." * (log.rows > len(log))
+    unused = f" {log.rows - len(log):,} are not used." * (log.rows > len(log))
     return [
         f"The log has {log.rows:,} shots, at {len(findings.walk.settings):,} settings. "
         f"{findings.measured:,} were measured.{unused}",
-        f"Best setting: {setting_text(best.setting)}.",
+        f"Best setting: {setting_text(best.setting, log.problem)}.",
         f"There, with its 95% interval: {_goals_text(best.goals)}."
         + " It probably breaks a constraint, as do all the others." * (not best.feasible),
     ]
@@ -88,13 +99,20 @@ def machine(findings: Findings) -> list[Block]:
             f"its drift at {walk.diagnostics.drift[name]:{style}} in 1,000 shots."
         )
     if count := int(walk.dead.sum()):
-        runs = [f"{log.numbers[first]} to {log.numbers[last]}" for first, last in walk.dead_runs]
+        stretches = [
+            f"{log.numbers[first]}" + f" to {log.numbers[last]}" * (last > first)
+            for first, last in walk.dead_stretches
+        ]
         blocks.append(
-            f"Dead shots, which gave almost nothing at a setting that works: {count:,}. They are "
-            "not held against their settings."
-            + f" In a run: {', '.join(runs[:10])}. Check what happened then."
-            * bool(runs)
+            f"Dead shots, which gave almost nothing at a setting that works: {count:,} (shot "
+            f"{', '.join(stretches[:10])}{' and more' * (len(stretches) > 10)}). They are not held "
+            "against their settings."
         )
+        if runs := walk.dead_runs:
+            first, last = log.numbers[list(max(runs, key=lambda run: run[1] - run[0]))]
+            blocks.append(
+                f"The longest run of them is {first} to {last}. Check what happened then."
+            )
     else:
         blocks.append("No shot was dead.")
     if gate := walk.gate:
@@ -113,9 +131,10 @@ def machine(findings: Findings) -> list[Block]:
 def leading_settings(findings: Findings, count: int) -> pd.DataFrame:
     settings, gate = findings.walk.settings, findings.walk.gate
     shown = settings.leading(count)
-    table = pd.DataFrame(settings.points[shown], columns=list(findings.log.problem.knobs))
+    log = findings.log
+    table = pd.DataFrame(dialled(log.named(point), log.problem) for point in settings.points[shown])
     table["shots fired"] = settings.shots[shown]
-    table[f"mean {findings.log.problem.goals[0].text}"] = settings.goal.mean[shown]
+    table[f"mean {log.problem.goals[0].text}"] = settings.goal.mean[shown]
     table["standard error"] = settings.goal.standard_error[shown]
     if gate:
         verdicts = pd.Series(np.where(gate.admitted, "admits", "objects"), gate.settings)
@@ -127,15 +146,17 @@ def next_settings(findings: Findings) -> list[Block]:
     peak, decisions = findings.walk.peak, findings.walk.next_shots
     if not decisions:
         return []
-    goal, blocks = findings.log.problem.goals[0], list[Block]()
+    problem, blocks = findings.log.problem, list[Block]()
+    goal = problem.goals[0]
     best = findings.recommendation.goals[goal.text]
     if peak and goal.sign * (peak.goals[goal.text].mean - best.mean) > (best.hi - best.lo) / 10:
         blocks.append(
             f"Between the logged settings, the model expects better at "
-            f"{setting_text(peak.setting)}: {_goals_text(peak.goals)}."
+            f"{setting_text(peak.setting, problem)}: {_goals_text(peak.goals)}."
         )
     rows = [
-        each.setpoint | {f"{n}, one shot": interval_text(e) for n, e in each.prediction.items()}
+        dialled(each.setpoint, problem)
+        | {f"{n}, one shot": interval_text(e) for n, e in each.prediction.items()}
         for each in decisions
     ]
     return [*blocks, "A campaign would try these settings next:", pd.DataFrame(rows)]
@@ -146,7 +167,7 @@ def searches(findings: Findings) -> list[Block]:
         return ["No other search was run."]
     archive, goal = findings.archive, findings.log.problem.goals[0].text
     shots = next(iter(findings.searches.values())).regret.shape[1]
-    rows = []
+    rivals, rows = int(archive.is_best.sum()) - 1, []
     for name, trial in findings.searches.items():
         found: dict[str, Any] = trial.summary()
         never = f"over {shots}" if found["runs"] > 1 else "never"
@@ -166,8 +187,9 @@ def searches(findings: Findings) -> list[Block]:
         )
     return [
         f"Each search may fire only {len(archive):,} logged settings, and gets one of that "
-        f"setting's recorded shots. Settings that count as best: {archive.is_best.sum():,}, whose "
-        f"mean {goal} the log cannot tell from the top one.",
+        f"setting's recorded shots. The best is the one with the top mean {goal}"
+        + f", or any of {rivals:,} more that the log cannot tell from it" * bool(rivals)
+        + ".",
         "Shots to best is the median, with the middle 80% of runs. Regret sums each shot's "
         "shortfall from the top mean, with a 95% interval.",
         pd.DataFrame(rows),
@@ -193,19 +215,21 @@ def limits(findings: Findings) -> str:
     return text
 
 
-def decisions(found: Decisions | None) -> list[Block]:
-    if found is None:
+def decisions(findings: Findings) -> list[Block]:
+    if (found := findings.decisions) is None:
         return ["Only a campaign's folder holds loopctl's decisions. This log has none."]
-    repeated = found.same + found.ties
-    if repeated or found.different:
+    if found.repeated or found.different:
         text = (
-            f"{repeated:,} of {found.decisions:,} decisions were repeated from the record and its "
-            f"{found.plans:,} plans, with no refit, to {TOLERANCE:g} of each knob's range."
+            f"{found.repeated:,} of {found.decisions:,} decisions were repeated from the record "
+            f"and its {found.plans:,} plans, with no refit, to {SAME_SETTING:g} of each range."
         )
     else:
         text = "The decisions are shown as recorded. They were not made again."
     if found.ties:
-        text += f" {found.ties:,} of those chose another setting with the same prediction."
+        text += (
+            f" {found.ties:,} of those were ties: the replay chose another setting, whose "
+            f"prediction is the same to {TIE:.0%} of its interval."
+        )
     if found.different:
         text += (
             f" The first to differ is shot {found.different[0]}. Another release of loopctl, or "
@@ -213,14 +237,14 @@ def decisions(found: Decisions | None) -> list[Block]:
         )
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in found.reasons.most_common())
     tally = f"Reasons: {reasons}. The gate rejected {found.rejected:,} proposals."
-    return [text, tally, *_explained(found.explanation)]
+    return [text, tally, *_explained(found.explanation, findings.log.problem)]
 
 
-def _explained(shot: Explanation) -> list[Block]:
+def _explained(shot: Explanation, problem: Problem) -> list[Block]:
     decision = shot.decision
     why = _REASONS.get(decision["reason"], f"its reason was {decision['reason']!r}")
     blocks: list[Block] = [
-        f"Shot {shot.shot_id} went to {setting_text(decision['setpoint'])}: {why}."
+        f"Shot {shot.shot_id} went to {setting_text(decision['setpoint'], problem)}: {why}."
     ]
     if shot.repeated is not None:
         blocks.append(
@@ -229,7 +253,8 @@ def _explained(shot: Explanation) -> list[Block]:
             + ("The replay chose the same." if shot.repeated else "The replay chose otherwise.")
         )
     if best := shot.best_then:
-        blocks.append(f"Its best then was {setting_text(best.setting)}: {_goals_text(best.goals)}.")
+        there = setting_text(best.setting, problem)
+        blocks.append(f"Its best then was {there}: {_goals_text(best.goals)}.")
     measured = {**shot.result.outcomes, **shot.result.derived} if shot.result else {}
     blocks += [
         f"It predicted {name} = {interval_text(Estimate(*predicted))}, and the shot gave "
@@ -238,13 +263,14 @@ def _explained(shot: Explanation) -> list[Block]:
     ]
     if decision["spread"] is not None:
         verdict = "admitted it" if decision["admitted"] else "objected, but only advises"
-        seen = f"The prior saw {setting_text(shot.physics_inputs)}. " * bool(shot.physics_inputs)
+        inputs = setting_text(shot.physics_inputs, problem)
+        seen = f"The prior saw {inputs}. " * bool(inputs)
         blocks.append(
             f"{seen}The gate {verdict}{', for the shots nearby' * decision['supported']}: the "
             f"spread was {decision['spread']:.3g}, and the threshold {decision['threshold']:.3g}."
         )
     blocks += [
-        f"First, the gate rejected {setting_text(rejection['setpoint'])}, for {rejection['blame']}."
-        for rejection in decision["rejections"]
+        f"First, the gate rejected {setting_text(each['setpoint'], problem)}, for {each['blame']}."
+        for each in decision["rejections"]
     ]
     return blocks

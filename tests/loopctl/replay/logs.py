@@ -22,7 +22,7 @@ def scan(seed=0, burst=4):
     return log.assign(n_protons=true_yield(log.z_um, log.gdd_fs2) * noise)
 
 
-def run_campaign(folder, shots, watcher=None, **tables):
+def run_campaign(folder, shots, watcher=None, approve=None, **tables):
     """Focus and thickness on the virtual laser, with the background planner."""
     usual = {
         "knobs": {
@@ -38,5 +38,5 @@ def run_campaign(folder, shots, watcher=None, **tables):
     file = folder.with_name(f"{folder.name}-{shots}.toml")
     Campaign.init(file, usual | tables)
     campaign = Campaign(file, folder)
-    campaign.run(watcher=watcher and partial(watcher, campaign))
+    campaign.run(approve=approve, watcher=watcher and partial(watcher, campaign))
     return campaign

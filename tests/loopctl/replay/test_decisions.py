@@ -2,30 +2,36 @@
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
+from itertools import count, cycle
 from threading import Thread
 
+import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from loopctl import InputError, train
+from loopctl.learning import scout
 from loopctl.optimiser import planner
+from loopctl.optimiser.chooser import Chooser
 from loopctl.record.reader import Record
 from loopctl.replay.decisions import repeat_decisions
 from loopctl.replay.replay import replay_log
 from tests.loopctl.replay.logs import run_campaign
 from tests.surrogate import toy
 
-NEAR_TIE = 5e-3  # candidates this close can swap places in single precision
+
+def models_planned_with(record):
+    recipes = (record.blob(plan.body["recipe"]) for plan in record.entries("plan"))
+    return {json.loads(recipe)["model_hash"] for recipe in recipes}
 
 
 def stopping_once_replanned():
-    """However slow the machine, the record must hold plans that arrived between shots."""
+    """However slow the machine, the record must hold plans of both models, between shots."""
     stoppers = []
 
     def watch(campaign, status):
         with Record(campaign.folder) as record:
-            is_enough = len(list(record.entries("plan"))) >= 2 and record.next_shot_id() > 45
+            is_enough = len(models_planned_with(record)) == 2 and record.next_shot_id() > 45
         if is_enough and not stoppers:
             stoppers.append(Thread(target=campaign.stop))  # it waits for the loop to act
             stoppers[0].start()
@@ -33,37 +39,82 @@ def stopping_once_replanned():
     return watch, stoppers
 
 
+def scout_that_brings(model, campaign_folder):
+    """A scout with its retraining done, which swaps the model in once there is a plan."""
+
+    class ReadyScout:
+        def __init__(self, optimiser, *_):
+            self.optimiser, self.done = optimiser, False
+
+        def step(self):
+            with Record(campaign_folder) as record:
+                if self.done or not record.last("plan"):
+                    return None
+            self.done = True
+            self.optimiser.swap_ensemble(model)
+            return {"event": "model_extended", "folder": str(model)}
+
+        def close(self): ...
+
+    return ReadyScout
+
+
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
+    """The model is swapped in the first run, and an operator declines shots in the second."""
     folder = tmp_path_factory.mktemp("decisions")
-    train(toy.runs(150), effort="low").save(folder / "model")
+    for name, runs in (("model", 150), ("extended", 200)):
+        train(toy.runs(runs), effort="low").save(folder / name)
     inputs = {"a0": "a0(energy_j, 28, spot_um(4, focus_um))", "tau_fs": 28, "n0_nc": 30}
     prior = {"model": str(folder / "model"), "inputs": inputs}
     watch, stoppers = stopping_once_replanned()
-    first = run_campaign(folder / "run", 10_000, watch, prior=prior)
-    stoppers[0].join()
-    resumed = run_campaign(folder / "run", len(first.shots()) + 15, prior=prior)
-    shutil.rmtree(folder / "model")  # the record must stand alone
+    answers = cycle([False, True, True])
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(2, "blas"):
+        patch.setattr(scout, "Scout", scout_that_brings(folder / "extended", folder / "run"))
+        unused = {"address": "tcp://127.0.0.1:1"}
+        first = run_campaign(folder / "run", 10_000, watch, prior=prior, simulator=unused)
+        stoppers[0].join()
+        shots = first.status()["shots"] + 15
+        resumed = run_campaign(folder / "run", shots, approve=lambda _: next(answers), prior=prior)
+    for name in ("model", "extended"):
+        shutil.rmtree(folder / name)  # the record must stand alone
     return resumed
 
 
-def test_every_decision_is_repeated_with_no_fit(campaign, monkeypatch):
+def test_every_decision_is_repeated_to_the_last_digit_with_no_fit(campaign, monkeypatch):
+    with Record(campaign.folder) as record:
+        assert len(models_planned_with(record)) == 2
+        assert any(result.declined for result in record.results())
     monkeypatch.delattr(planner, "make_plan")
-    found = repeat_decisions(campaign.folder)
+    with threadpool_limits(2, "blas"):  # threads of the user's would round otherwise
+        found = repeat_decisions(campaign.folder)
     assert found.same == found.decisions >= 60
     assert found.plans > 3  # more than those at the resumption and at each run's end
-    assert found.best.setting == pytest.approx(campaign.status()["best"], rel=NEAR_TIE)
+    assert found.best.setting == campaign.status()["best"]
+    assert found.best.goals["e_max_mev"]._asdict() == campaign.status()["goals"]["e_max_mev"]
 
 
-def test_a_decision_that_the_optimiser_would_not_make_is_noticed(campaign, tmp_path):
-    shutil.copytree(campaign.folder, tmp_path / "run")
-    with closing(sqlite3.connect(tmp_path / "run" / "record.sqlite")) as record, record:
-        where = "WHERE kind = 'intent' AND shot_id = 33"
-        body = json.loads(record.execute(f"SELECT body FROM log {where}").fetchone()[0])
-        body["setpoint"]["focus_um"] += 1
-        body["prediction"]["e_max_mev"][0] += 0.01
-        record.execute(f"UPDATE log SET body = ? {where}", [json.dumps(body)])
-    assert repeat_decisions(tmp_path / "run").different == [33]
+def test_a_tie_is_told_from_a_difference_and_neither_spoils_later_decisions(campaign, monkeypatch):
+    pick, shot_ids, tied = Chooser._pick, count(1), []
+
+    def pick_otherwise(chooser, *arguments):
+        """As another processor might where two settings are alike, and as none should at 33."""
+        index, reason = pick(chooser, *arguments)
+        outlook = chooser.plan.candidates.outlook
+        means, sds = outlook.means()["e_max_mev"], outlook.deviations(False)["e_max_mev"]
+        unlike = np.abs(means - means[index]) + 2 * np.abs(sds - sds[index])
+        twins = (unlike < 1e-3) & (np.abs(outlook.points - outlook.points[index]).max(1) > 1e-4)
+        if (shot_id := next(shot_ids)) == 33:
+            chooser._random.random()
+            return int(unlike.argmax()), reason
+        if shot_id % 3 == 1 and twins.any():
+            tied.append(shot_id)
+            return int(twins.argmax()), reason
+        return index, reason
+
+    monkeypatch.setattr(Chooser, "_pick", pick_otherwise)
+    found = repeat_decisions(campaign.folder)
+    assert found.ties == len(tied) > 0 and found.different == [33]
 
 
 def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaign, tmp_path):
@@ -72,7 +123,7 @@ def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaig
     shot, explained = campaign.shots().set_index("shot_id").loc[41], found["decisions"]["explained"]
     assert explained["repeated"] and explained["results_known"] + explained["pending"] == 40
     assert explained["physics_inputs"]["thickness_um"] == pytest.approx(shot.thickness_um)
-    assert found["best"] == pytest.approx(campaign.status()["best"], rel=NEAR_TIE)
+    assert found["best"] == campaign.status()["best"]
     assert "Shot 41 went to" in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match="did not order a shot 999"):
         repeat_decisions(campaign.folder, 999)
