@@ -1,22 +1,29 @@
 """The optimiser as a gest-api generator, for Xopt, Optimas, libEnsemble or a loop of one's own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from gest_api import Generator as StandardGenerator
-from gest_api import vocs as standard
+from gest_api.vocs import VOCS
 
+from loopctl.ecosystem.vocs import Range, Translation, number
 from loopctl.optimiser import Optimiser
-from loopctl.problem import Observation, Problem
-from surrogate.errors import InputError
+from loopctl.problem import Observation
+from surrogate.errors import InputError, did_you_mean
 
-# Optimas's trial statuses.
-_NOT_EVALUATED, _FAILED = (0, 1), 3
-_USUAL_CONTEXT = {"min": 0.0, "max": 1.0}
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Optimas's trial statuses, which equal these numbers, and their names in its histories.
+_NOT_EVALUATED, _FAILED = (0, 1, "CANDIDATE", "RUNNING"), (3, "FAILED")
+
+Result = Mapping[str, Any]
 
 
+@dataclass(init=False, eq=False)  # so that Xopt writes these fields into its dump
 class Generator(StandardGenerator):
     """Suggests points and ingests results, replanning inline on a thinning schedule.
 
@@ -24,82 +31,31 @@ class Generator(StandardGenerator):
     `knobs`, `context` and `outcomes` add to what `vocs` says: `knobs={"x": {"log": True}}`.
     """
 
-    returns_id: bool = True
+    returns_id: ClassVar[bool] = True
+    vocs: VOCS
+    seed: int
 
-    def __init__(self, vocs: standard.VOCS, seed: int = 0, **sections: Any) -> None:
-        self.vocs, self._seed, self._sections = vocs, seed, sections
-        # The optimiser's knobs are numbers, so any other listed values go by their position.
-        self._labels = {
-            name: sorted(variable.values, key=repr)
-            for name, variable in vocs.variables.items()
-            if isinstance(variable, standard.DiscreteVariable)
-            and not all(isinstance(value, Real) for value in variable.values)
-        }
-        self._fixed = {name: constant.value for name, constant in vocs.constants.items()} | {
-            name: next(iter(variable.values))
-            for name, variable in vocs.variables.items()
-            if isinstance(variable, standard.DiscreteVariable) and len(variable.values) == 1
-        }
-        self._context_ranges: dict[str, dict[str, float]] = {}
+    def __init__(self, vocs: VOCS, seed: int = 0, **sections: Any) -> None:
+        self.vocs, self.seed, self._sections = vocs, seed, sections
         super().__init__(vocs)
-        self.optimiser = Optimiser(self._problem(), seed)
+        self._translation = Translation(vocs, sections)
+        self._context_ranges: dict[str, Range] = {}
         self._next_id = 0
-        self._suggested: set[int] = set()
-        self._for_new_ranges: list[Observation] = []
+        self._suggested: dict[int, dict[str, float]] = {}  # the context given for each id
+        self._context: dict[str, float] = {}
+        self._shots: dict[int, Observation] = {}
+        self._restart()
 
-    def _validate_vocs(self, vocs: standard.VOCS) -> None:
+    def _validate_vocs(self, vocs: VOCS) -> None:
         for name, field in {**vocs.variables, **vocs.objectives, **vocs.constraints}.items():
             if isinstance(field.dtype, tuple):
                 raise InputError(f"vocs: {name} is an array. Give each element a name of its own.")
         if not vocs.objectives and "goals" not in self._sections:
             raise InputError("vocs: there is no objective. Add one.")
 
-    def _problem(self) -> Problem:
-        vocs = self.vocs
-        tables: dict[str, Any] = {"knobs": {}, "context": {}}
-        for name, variable in vocs.variables.items():
-            if name in self._fixed:
-                continue
-            # A contextual variable is a continuous one too, so it comes first.
-            if isinstance(variable, standard.ContextualVariable):
-                tables["context"][name] = self._declared_range(name) or self._context_ranges.get(
-                    name, _USUAL_CONTEXT
-                )
-            elif name in self._labels:
-                tables["knobs"][name] = {"values": range(len(self._labels[name])), "ordered": False}
-            elif isinstance(variable, standard.DiscreteVariable):
-                tables["knobs"][name] = {"values": sorted(variable.values)}
-            elif _is_integer(variable):
-                low, high = variable.domain
-                tables["knobs"][name] = {"min": math.ceil(low), "max": math.floor(high), "step": 1}
-            else:
-                tables["knobs"][name] = dict(zip(("min", "max"), variable.domain, strict=True))
-        tables["constants"] = {
-            name: value
-            for name, value in self._fixed.items()
-            if isinstance(value, Real) and math.isfinite(value)
-        }
-        outputs = [name for name in vocs.output_names if name not in vocs.variables]
-        tables["outcomes"] = {name: {} for name in outputs}
-        tables["goals"] = [{_verb(goal): name} for name, goal in vocs.objectives.items()]
-        tables["constraints"] = [
-            {"keep": name, **_limits(c)} for name, c in vocs.constraints.items()
-        ]
-        for section, table in self._sections.items():
-            if section in ("knobs", "context", "outcomes"):
-                for name, keys in table.items():
-                    tables[section][name] = {**tables[section].get(name, {}), **keys}
-            elif section == "constraints":
-                tables[section] += table
-            else:
-                tables[section] = {**tables[section], **table} if section == "constants" else table
-        return Problem.parse(tables, "Generator")
-
-    def _declared_range(self, name: str) -> dict[str, float] | None:
-        given = self._sections.get("context", {}).get(name, {})
-        low, high = self.vocs.variables[name].domain
-        low, high = given.get("min", low), given.get("max", high)
-        return {"min": low, "max": high} if math.isfinite(high - low) else None
+    def _restart(self) -> None:
+        self.optimiser = Optimiser(self._translation.problem(self._context_ranges), self.seed)
+        self.optimiser.observe_many(self._shots.values())
 
     def suggest(
         self, num_points: int | None = None, context: Mapping[str, float] | None = None
@@ -108,139 +64,147 @@ class Generator(StandardGenerator):
         count = 1 if num_points is None else num_points
         if count < 0 or not float(count).is_integer():
             raise InputError(f"Cannot suggest {num_points} points. Ask for a whole number.")
+        known = self.optimiser.problem.context
+        for name in context or ():
+            if name not in known:
+                raise InputError(f"{name!r} is no contextual variable. {did_you_mean(name, known)}")
+        self._context = {**self._context, **context} if context else self._context
         self.optimiser.replan_if_due()
         points = []
         for _ in range(int(count)):
-            setpoint = self.optimiser.propose(self._next_id, context).setpoint
-            points.append(self._point(setpoint) | {"_id": self._next_id})
-            self._suggested.add(self._next_id)
-            self._next_id += 1
+            shot_id = self._new_id()
+            setpoint = self.optimiser.propose(shot_id, context).setpoint
+            points.append(self._translation.point(setpoint) | {"_id": shot_id})
+            self._suggested[shot_id] = self._context
         return points
 
-    def _point(self, setpoint: dict[str, float]) -> dict[str, Any]:
-        point: dict[str, Any] = dict(setpoint)
-        for name, value in setpoint.items():
-            variable = self.vocs.variables.get(name)
-            if name in self._labels:
-                point[name] = self._labels[name][int(value)]
-            elif isinstance(variable, standard.DiscreteVariable):
-                point[name] = next(listed for listed in variable.values if float(listed) == value)
-            elif variable and _is_integer(variable):
-                point[name] = round(value)
-        return point | self._fixed
+    generate = suggest  # what AsynchronousXopt calls
 
     def ingest(self, results: list[dict[str, Any]]) -> None:
         """Learn from results. If any of them is faulty, none is taken."""
         if isinstance(results, Mapping):
             raise InputError("ingest takes a list of results. Write ingest([result]).")
-        read = [(self._id_of(result), self._observation(result), result) for result in results]
-        observations: list[Observation] = []
-        for shot_id, parts, result in read:
-            status = getattr(result.get("_status"), "value", result.get("_status"))
-            if result.get("_ignored") in (True, 1):
-                if shot_id is not None:
-                    self.optimiser.withdraw(shot_id)
-            elif status not in _NOT_EVALUATED or any(
-                map(math.isfinite, parts["outcomes"].values())
-            ):
-                if shot_id is None:
-                    shot_id = self.optimiser.pending_at(parts["setpoint"])
-                if shot_id is None or any(shot_id == other.shot_id for other in observations[-64:]):
-                    shot_id, self._next_id = self._next_id, self._next_id + 1
-                observations.append(Observation(shot_id, failed=status == _FAILED, **parts))
-        if self._widen_context(observations):
-            return
-        if len(observations) == 1:
-            self.optimiser.observe(observations[0])
+        if hasattr(results, "columns"):
+            raise InputError("ingest takes a list of results. Give a table to add_data.")
+        read = [self._read(result) for result in results]
+        shots: dict[int, Observation] = {}
+        for shot_id, shot, ignored in read:
+            if ignored and shot_id is not None:
+                self.optimiser.withdraw(shot_id)
+            if shot is None or (shot_id not in shots and self._is_known(shot_id, shot)):
+                continue
+            if shot_id is None:
+                shot_id = self.optimiser.pending_at(shot.setpoint)
+            # A second result for one point is a second shot.
+            if shot_id is None or shot_id in shots or shot_id in self._shots:
+                shot_id = self._new_id()
+            shots[shot_id] = replace(shot, shot_id=shot_id)
+        self._shots |= shots
+        if self._widen_context(shots.values()):
+            self._restart()
+        elif len(shots) == 1:
+            self.optimiser.observe(*shots.values())
         else:
-            self.optimiser.observe_many(observations)
+            self.optimiser.observe_many(shots.values())
 
-    def add_data(self, data: Any) -> None:
-        """Learn from a pandas table, as Xopt hands over. Its ids belong to another run."""
+    def add_data(self, data: "pd.DataFrame | None") -> None:
+        """Learn from a table, as Xopt hands over. Its ids belong to another run."""
         if data is not None:
-            self.ingest(data.drop(columns="_id", errors="ignore").to_dict(orient="records"))
+            rows: Any = data.drop(columns="_id", errors="ignore").to_dict(orient="records")
+            self.ingest(rows)
+
+    @property
+    def data(self) -> "pd.DataFrame":
+        """The results learnt from. Xopt replaces them in `remove_data` and `reset_data`."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {**self._translation.point(shot.setpoint), **(shot.context or {}), **shot.outcomes}
+            for shot in self._shots.values()
+        )
+
+    @data.setter
+    def data(self, data: "pd.DataFrame | None") -> None:
+        self._shots.clear()
+        self._restart()
+        self.add_data(data)
 
     def best(self) -> dict[str, Any]:
         """The recommended setting, constants included: the model's best, not the luckiest."""
         self.optimiser.replan_if_due()
         if (recommendation := self.optimiser.best()) is None:
             raise InputError("There is no best setting yet. Ingest a measured result first.")
-        return self._point(recommendation.setting)
+        return self._translation.point(recommendation.setting)
 
-    def _id_of(self, result: Mapping[str, Any]) -> int | None:
+    def _new_id(self) -> int:
+        self._next_id += 1
+        return self._next_id - 1
+
+    def _is_known(self, shot_id: int | None, shot: Observation) -> bool:
+        """Whether this very result has been ingested before."""
+        known = None if shot_id is None else self._shots.get(shot_id)
+        return known is not None and repr(known) == repr(replace(shot, shot_id=known.shot_id))
+
+    def _id_of(self, result: Result) -> int | None:
         shot_id = result.get("_id")
-        # A table turns a missing id into NaN.
-        if shot_id is None or (isinstance(shot_id, Real) and math.isnan(shot_id)):
+        if isinstance(shot_id, Real) and shot_id in self._suggested:
+            return int(float(shot_id))
+        # A table turns a missing id into NaN, and Xopt's tables keep the ids of earlier runs.
+        if shot_id is None or shot_id != shot_id or "xopt_error" in result:
             return None
-        if not isinstance(shot_id, Real) or shot_id not in self._suggested:
-            raise InputError(f"This generator never suggested the _id {shot_id!r}. Leave it out.")
-        return int(float(shot_id))
+        raise InputError(f"This generator never suggested the _id {shot_id!r}. Leave it out.")
 
-    def _observation(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        problem = self.optimiser.problem
-        setpoint = {}
-        for name in problem.knobs:
-            if name not in self._labels:
-                setpoint[name] = _number(result, name)
-            elif result.get(name) in self._labels[name]:
-                setpoint[name] = self._labels[name].index(result[name])
-            if not math.isfinite(setpoint.get(name, math.nan)):
-                raise InputError(f"A result has {name} = {result.get(name)!r}. Give its setting.")
-        return {
-            "setpoint": setpoint,
-            "outcomes": {
-                name: _number(result, name) for name in self.optimiser.scene.setup.recorded
-            },
-            "context": {name: _number(result, name) for name in problem.context},
-            "spectrum": result.get("spectrum"),
-            "energy_mev": result.get("energy_mev"),
-        }
+    def _read(self, result: Result) -> tuple[int | None, Observation | None, bool]:
+        """A result's id, its shot unless it has nothing to teach, and whether it is ignored."""
+        shot_id, status = self._id_of(result), result.get("_status")
+        if result.get("_ignored") in (True, 1):
+            return shot_id, None, True
+        problem, recorded = self.optimiser.problem, self.optimiser.scene.setup.recorded
+        outcomes = {name: number(result, name) for name in recorded}
+        if status in _NOT_EVALUATED and not any(map(math.isfinite, outcomes.values())):
+            return shot_id, None, False
+        if shot_id is not None and problem.context:
+            result = {**self._suggested[shot_id], **result}
+        failed = status in _FAILED or result.get("xopt_error") in (True, 1)
+        _require(result, problem.knobs, "Give its setting.")
+        if not failed:
+            responses = self.optimiser.scene.setup.responses
+            has_spectrum = "spectrum" in result
+            needed = [n for n, r in responses.items() if not (has_spectrum and r.outcome.spectrum)]
+            _require(result, [*needed, *problem.context], "If it was not measured, give NaN.")
+        shot = Observation(
+            0,
+            {name: self._translation.knob_value(result, name) for name in problem.knobs},
+            outcomes,
+            context={name: number(result, name) for name in problem.context},
+            spectrum=result.get("spectrum"),
+            energy_mev=result.get("energy_mev"),
+            failed=failed,
+        )
+        if shot.spectrum is not None:  # all shots are kept, so only what it gives is
+            outcomes |= {} if failed else self.optimiser.measure(shot)
+            shot = replace(shot, outcomes=outcomes, spectrum=None, energy_mev=None)
+        return shot_id, shot, False
 
-    def _widen_context(self, observations: list[Observation]) -> bool:
-        """Context without a range takes one from the data, and starts afresh when that grows."""
-        names = [name for name in self.optimiser.problem.context if not self._declared_range(name)]
-        if not names:
-            return False
-        self._for_new_ranges += observations
+    def _widen_context(self, new: Iterable[Observation]) -> bool:
+        """Context without a range takes one from the data. Returns whether one has grown."""
         widened = False
-        for name in names:
-            usual = self._context_ranges.get(name)
-            for shots in (observations, self._for_new_ranges):
-                seen = [value for o in shots if math.isfinite(value := (o.context or {})[name])]
-                if not seen or (usual and usual["min"] <= min(seen) and max(seen) <= usual["max"]):
-                    break
-            else:
+        for name in self.optimiser.problem.context:
+            usual = self._context_ranges.get(name, {"min": math.inf, "max": -math.inf})
+            is_inside = all(usual["min"] <= value <= usual["max"] for value in _values(new, name))
+            if not is_inside and not self._translation.declared_range(name):
+                seen = _values(self._shots.values(), name)
                 margin = 0.25 * (max(seen) - min(seen)) or 1e-6 * abs(seen[0]) or 1e-30
                 self._context_ranges[name] = {"min": min(seen) - margin, "max": max(seen) + margin}
                 widened = True
-        if widened:
-            self.optimiser = Optimiser(self._problem(), self._seed)
-            self.optimiser.observe_many(self._for_new_ranges)
         return widened
 
 
-def _number(result: Mapping[str, Any], name: str) -> float:
-    value = result.get(name)
-    try:
-        return (
-            math.nan if value is None else float(value.item() if hasattr(value, "item") else value)
-        )
-    except (TypeError, ValueError):
-        raise InputError(f"A result has {name} = {value!r:.60}. Give one number, or NaN.") from None
+def _require(result: Result, names: Iterable[str], cure: str) -> None:
+    for name in names:
+        if name not in result:
+            raise InputError(f"A result has no {name!r}, only {list(result)}. {cure}")
 
 
-def _is_integer(variable: standard.BaseVariable) -> bool:
-    return str(getattr(variable.dtype, "__name__", variable.dtype)).startswith(("int", "uint"))
-
-
-def _verb(objective: standard.BaseObjective) -> str:
-    if isinstance(objective, standard.ExploreObjective):
-        return "explore"
-    return "minimize" if isinstance(objective, standard.MinimizeObjective) else "maximize"
-
-
-def _limits(constraint: standard.BaseConstraint) -> dict[str, float]:
-    if isinstance(constraint, standard.BoundsConstraint):
-        return {"above": constraint.range[0], "below": constraint.range[1]}
-    is_upper = isinstance(constraint, standard.LessThanConstraint)
-    return {"below" if is_upper else "above": constraint.value}
+def _values(shots: Iterable[Observation], name: str) -> list[float]:
+    return [value for shot in shots if math.isfinite(value := (shot.context or {})[name])]

@@ -1,29 +1,19 @@
 """loopctl's optimiser, with its prior and gate, as a node of an Ax generation strategy."""
 
 import json
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 
+from loopctl.ecosystem.ax_problem import ProblemSource, as_problem, check_experiment
 from loopctl.optimiser import Optimiser
-from loopctl.problem import Observation, Problem
-from loopctl.replay.question import problem_tables, read_problem
-from surrogate.errors import InputError, did_you_mean
+from loopctl.problem import Observation
+from loopctl.replay.question import problem_tables
+from surrogate.errors import InputError
 
 _FORMAT = 1
-
-ProblemSource = Problem | Mapping[str, Any] | str | Path
-
-
-def as_problem(source: ProblemSource) -> Problem:
-    """A problem from itself, from its tables, or from a campaign file."""
-    if isinstance(source, Problem):
-        return source
-    return Problem.parse(source) if isinstance(source, Mapping) else read_problem(source)
 
 
 class AxNode(ExternalGenerationNode):
@@ -39,16 +29,15 @@ class AxNode(ExternalGenerationNode):
         self.optimiser = Optimiser(as_problem(problem), seed)
         self._told: dict[tuple[int, str], tuple[int, object]] = {}
         self._next_id = 0
-        self._parameters: dict[str, Any] = {}
+        self._search_space: Any = None
 
     def as_strategy(self) -> GenerationStrategy:
         """For `Client.set_generation_strategy`."""
         return GenerationStrategy(name=self.name, nodes=[self])
 
     def update_generator_state(self, experiment: Any, data: Any) -> None:
-        self._parameters = experiment.search_space.parameters
-        self._check_search_space()
-        problem = self.optimiser.problem
+        self._search_space, problem = experiment.search_space, self.optimiser.problem
+        check_experiment(experiment, problem)
         measured: dict[tuple[int, str], dict[str, float]] = {}
         for row in data.df.itertuples():
             if row.metric_name in (*problem.outcomes, *problem.context):
@@ -85,28 +74,30 @@ class AxNode(ExternalGenerationNode):
             )
 
     def get_next_candidate(self, pending_parameters: list[dict[str, Any]]) -> dict[str, Any]:
-        setpoint = self.optimiser.propose(self._new_id()).setpoint
-        return {
+        setpoint = self.optimiser.propose(shot_id := self._new_id()).setpoint
+        candidate = {
             name: parameter.cast(setpoint[name]) if name in setpoint else parameter.value
-            for name, parameter in self._parameters.items()
+            for name, parameter in self._search_space.parameters.items()
         }
+        try:
+            self._search_space.check_membership(candidate, raise_error=True)
+        except ValueError as error:
+            self.optimiser.withdraw(shot_id)
+            raise InputError(
+                f"Ax does not allow {candidate}: {error} State that in the problem too, in its "
+                "knobs or constraints."
+            ) from error
+        return candidate
+
+    def _gen(self, *arguments: Any, **options: Any) -> Any:
+        # Ax's own external node would drop them without a word.
+        if getattr(options.get("fixed_features"), "parameters", None):
+            raise InputError("AxNode takes no fixed_parameters. Use Client.attach_trial instead.")
+        return super()._gen(*arguments, **options)
 
     def _new_id(self) -> int:
         self._next_id += 1
         return self._next_id
-
-    def _check_search_space(self) -> None:
-        knobs = self.optimiser.problem.knobs
-        for name, knob in knobs.items():
-            if name not in self._parameters:
-                hint = did_you_mean(name, self._parameters)
-                raise InputError(f"knobs.{name}: Ax's experiment has no such parameter. {hint}")
-            parameter = self._parameters[name]
-            if not all(parameter.validate(parameter.cast(v)) for v in knob.values or knob.bounds):
-                raise InputError(f"knobs.{name}: reaches outside Ax's {parameter}. Narrow it.")
-        for name, parameter in self._parameters.items():
-            if name not in knobs and not hasattr(parameter, "value"):
-                raise InputError(f"Ax's parameter {name!r} is neither fixed nor a knob. Add it.")
 
 
 def _encode(node: AxNode) -> dict[str, Any]:

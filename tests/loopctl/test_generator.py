@@ -99,3 +99,50 @@ def test_a_lone_result_is_refused_with_the_cure():
     generator = Generator(VOCS(variables={"x": [0, 1]}, objectives={"f": "MAXIMIZE"}))
     with pytest.raises(ValueError, match=r"ingest\(\[result\]\)"):
         generator.ingest({"x": 0.5, "f": 1.0})
+
+
+def test_a_misspelt_or_forgotten_outcome_is_refused_unless_the_shot_failed():
+    vocs = VOCS(
+        variables={"x": [0, 1]},
+        objectives={"signal": "MAXIMIZE"},
+        constraints={"c": ["LESS_THAN", 1]},
+    )
+    generator = Generator(vocs)
+    (point,) = generator.suggest(1)
+    with pytest.raises(ValueError, match=r"no 'signal', only .*'singal'"):
+        generator.ingest([point | {"singal": 1.0, "c": 0}])
+    with pytest.raises(ValueError, match="no 'c'"):
+        generator.ingest([point | {"signal": 1.0}])
+    assert results(generator) == 0
+    unmeasured = [{"signal": None, "c": np.nan}, {"_status": 3}, {"xopt_error": True}]
+    generator.ingest([{"x": 0.1} | result for result in unmeasured])
+    assert results(generator) == 3
+
+
+def test_a_point_that_is_measured_again_gives_another_shot_and_a_resent_result_does_not():
+    generator = Generator(PLAIN)
+    (point,) = generator.suggest(1)
+    for value in (1.0, 1.0, 1.2, 0.9):
+        generator.ingest([point | {"f": value}])
+    assert generator.data.f.tolist() == [1.0, 1.2, 0.9] and results(generator) == 3
+
+
+def test_context_that_was_given_for_a_point_serves_its_result():
+    vocs = VOCS(variables={"x": [0, 1], "heat": "contextual"}, objectives={"f": "MINIMIZE"})
+    generator = Generator(vocs)
+    with pytest.raises(ValueError, match="Did you mean 'heat'"):
+        generator.suggest(1, context={"haet": 300})
+    with pytest.raises(ValueError, match="no 'heat'"):
+        generator.ingest([{"x": 0.5, "haet": 300, "f": 1.0}])
+    for heat in (300, 340):
+        generator.ingest([point | {"f": 1.0} for point in generator.suggest(1, {"heat": heat})])
+    assert generator.data.heat.tolist() == [300, 340]
+    heat = generator.optimiser.problem.context["heat"]
+    assert heat.min < 300 < 340 < heat.max
+
+
+def test_an_outcome_may_come_from_the_spectrum_instead():
+    vocs = VOCS(variables={"x": [0, 1]}, objectives={"n": "MAXIMIZE"})
+    generator = Generator(vocs, outcomes={"n": {"spectrum": "count", "window_mev": [2, 4]}})
+    generator.ingest([{"x": 0.5, "energy_mev": np.linspace(1, 5, 9), "spectrum": np.full(9, 10.0)}])
+    assert generator.data.n.item() == pytest.approx(20)

@@ -64,13 +64,37 @@ def test_the_prior_guides_ax_and_the_gate_holds_it_back(tmp_path):
     assert fired[0] > 0.3 and max(fired) < 0.7
 
 
-def test_a_search_space_that_is_not_the_problems_is_refused():
+@pytest.mark.parametrize(
+    ("parameter", "on_knobs", "objective", "on_outcomes", "message"),
+    [
+        (((0, 0.5), "float"), [], "-y", [], r"knobs\.x: reaches outside"),
+        (((0, 1), "int"), [], "-y", [], "step = 1"),
+        (((0, 1), "float"), ["x + w <= 0.2"], "-y", [], "Ax does not allow"),
+        (((0, 1), "float"), [], "y", [], "Ax is to maximize y"),
+        (((0, 1), "float"), [], "-z", [], "Ax is to minimize z"),
+        (((0, 1), "float"), [], "-y", ["z <= 1"], "z <= 1"),
+    ],
+)
+def test_an_experiment_that_is_not_the_problem_is_refused(
+    parameter, on_knobs, objective, on_outcomes, message
+):
     client = Client()
-    client.configure_experiment([RangeParameterConfig("x", (0, 0.5), "float")])
-    client.configure_optimization("-y")
-    client.set_generation_strategy(AxNode(PROBLEM).as_strategy())
-    with pytest.raises(InputError, match=r"knobs\.x: reaches outside"):
+    parameters = [RangeParameterConfig("x", *parameter), RangeParameterConfig("w", (0, 1), "float")]
+    client.configure_experiment(parameters, on_knobs)
+    client.configure_optimization(objective, on_outcomes)
+    problem = PROBLEM | {"knobs": dict.fromkeys("xw", PROBLEM["knobs"]["x"])}
+    client.set_generation_strategy(AxNode(problem).as_strategy())
+    with pytest.raises(InputError, match=message):
         client.get_next_trials(1)
+
+
+def test_fixed_parameters_are_not_ignored_in_silence():
+    with pytest.raises(InputError, match="fixed_parameters"):
+        ax_client(PROBLEM).get_next_trials(1, fixed_parameters={"x": 0.1})
+
+
+def test_a_goal_may_have_a_limit_although_ax_cannot_state_it():
+    assert run_trials(ax_client(PROBLEM | {"constraints": [{"keep": "y", "above": 0.01}]}), 2)
 
 
 def test_a_campaign_becomes_a_client_that_ax_can_analyse_and_store(tmp_path):
@@ -79,7 +103,7 @@ def test_a_campaign_becomes_a_client_that_ax_can_analyse_and_store(tmp_path):
     campaign = run_campaign(
         tmp_path / "run", 24, adapter={"laser": laser}, machine={"burst": 3}, constraints=limits
     )
-    client = campaign_to_ax(campaign.folder)
+    client = campaign_to_ax(campaign)
     by_setting = campaign.shots().groupby(["focus_um", "thickness_um"], sort=False).e_max_mev
     data = client._experiment.lookup_data().df.query("metric_name == 'e_max_mev'")
     np.testing.assert_allclose(data["mean"], by_setting.mean())
