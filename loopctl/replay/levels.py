@@ -1,6 +1,7 @@
 """Grouping the shots of a log by setting, through rounding dust and jittering readbacks."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -10,6 +11,12 @@ _DIGITS, _DUST = 6, 1e-11  # of a knob's range: 99.99999999999964 was meant to b
 _CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
 _WIDEST_LEVEL = 0.05  # of the range
 _SURELY_JITTER = 0.002  # of the range
+_SURELY_A_SCAN = 4  # levels
+
+
+def intended(values: Floats, table: pd.DataFrame) -> Floats:
+    """The setpoints behind a column. A history that names its knobs holds them exactly."""
+    return values if table.attrs.get("knobs") else levels(values)
 
 
 def levels(values: Floats) -> Floats:
@@ -49,14 +56,17 @@ def _is_jitter(values: Floats, level: Indices, span: float, gap: float) -> bool:
     order = np.argsort(level, kind="stable")
     values, same = values[order], np.diff(level[order]) == 0
     starts = np.append(0, np.flatnonzero(~same) + 1)
-    width = float((np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)).max())
-    if _spans_decades(values[: starts[1]]):
+    widths = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)
+    width = float(widths.max())
+    # Jitter is much the same at every level. A whole scan beside a far-off slip is not.
+    is_shared = np.quantile(widths, 0.5, method="lower") > width / 20
+    if _spans_decades(values[: starts[1]]) or not (is_shared or len(widths) >= _SURELY_A_SCAN):
         return False
     steps = np.diff(values)[same]
     # Jitter crosses a good part of its width at every shot, and in both directions.
     scatters = np.median(np.abs(steps)) > width / 30 and 0.2 < np.mean(steps > 0) < 0.8
     if scatters:
-        return width <= min(_WIDEST_LEVEL * span, gap)
+        return width <= min(_WIDEST_LEVEL * span, gap) / (1 if is_shared else 5)
     return width <= min(_SURELY_JITTER * span, gap / 20)
 
 

@@ -1,7 +1,5 @@
 """A table of shots, seen through a problem."""
 
-import logging
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,25 +12,16 @@ from numpy.typing import NDArray
 
 from loopctl.problem import Observation, Problem
 from loopctl.record.table import shot_table
-from loopctl.replay.levels import Floats, Indices, distinct_rows, levels
-from loopctl.replay.roles import SHOT_NUMBER, TIME, word
-from surrogate.errors import InputError
+from loopctl.replay.levels import Floats, Indices, distinct_rows, intended
+from loopctl.replay.roles import word
+from loopctl.replay.rows import failed_rows, order_of_firing, shot_numbers, usable_rows
 from surrogate.tables import (
-    elapsed_seconds,
     find_columns,
     find_header,
     has_column,
-    place,
     read_table,
 )
 
-logger = logging.getLogger(__name__)
-
-_FAILED = r"fail(ed|ure)?|fault|error|no.?data|bad|invalid|misfire|dead"
-_UNFIRED = (
-    r"pending|withdrawn|refused|lost|interlock|out.of.targets|not evaluated|ignored|cancell?ed"
-    r"|running|candidate|staged|abandoned|stale"
-)
 _BOUNDS = ("saturated", "undetected")
 
 
@@ -108,25 +97,12 @@ def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
     source, rows = table.attrs["source"], len(table)
     modelled = {word(name).casefold() for name in (*problem.setting_names, *problem.outcomes)}
     bookkeeping = table[[h for h in table.columns if word(h).casefold() not in modelled]]
-    numbers = _shot_numbers(bookkeeping)
-    table = table.loc[_order_of_firing(bookkeeping, numbers)]
+    numbers = shot_numbers(bookkeeping)
+    table = table.loc[order_of_firing(bookkeeping, numbers)]
     settings = find_columns(table, [*problem.knobs, *problem.context])
-    status = _status(table)
-    unfired = status.str.fullmatch(_UNFIRED)
-    unplaced = ~np.isfinite(settings).all(axis="columns") & ~unfired
-    if unplaced.sum() > (~unfired).sum() / 2:
-        raise InputError(
-            f"{source}: {settings.isna().sum().idxmax()!r} or another knob is blank in "
-            f"{unplaced.sum()} of {rows} rows, first at {place(table, unplaced.idxmax())}. "
-            "If it is written only where it changes, fill it down. Otherwise leave it out."
-        )
-    _report(table, unfired, f"have the status {' or '.join(status[unfired].unique())}")
-    _report(table, unplaced, "lack the value of a knob or of the context")
-    usable = ~(unfired | unplaced)
-    if not usable.any():
-        raise InputError(f"{source} has no fired shot with a value for every knob.")
+    usable = usable_rows(table, settings, problem)
     table, settings = table[usable], settings[usable]
-    failed = status[usable].str.fullmatch(_FAILED).to_numpy(bool)
+    failed = failed_rows(table).to_numpy(bool)
     written = settings[list(problem.knobs)].to_numpy()
     setpoints, readbacks = written.copy(), written.copy()
     for index, name in enumerate(problem.knobs):
@@ -134,7 +110,7 @@ def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
             read = find_columns(table, [f"{name}_readback"]).to_numpy()[:, 0]
             readbacks[:, index] = np.where(np.isfinite(read), read, written[:, index])
         else:
-            setpoints[:, index] = levels(written[:, index])
+            setpoints[:, index] = intended(written[:, index], table)
     outcomes = {
         name: np.where(failed | np.isinf(values), np.nan, values)
         for name, values in _outcomes(table, problem).items()
@@ -151,56 +127,6 @@ def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
         failed,
         _extras(table, problem),
     )
-
-
-def _report(table: pd.DataFrame, rows: pd.Series, reason: str) -> None:
-    if rows.any():
-        logger.warning(
-            "%s: %d of %d rows %s, and are not used. The first is %s.",
-            *(table.attrs["source"], rows.sum(), len(rows), reason, place(table, rows.idxmax())),
-        )
-
-
-def _status(table: pd.DataFrame) -> pd.Series:
-    if not has_column(table, "status"):
-        return pd.Series("ok", table.index, dtype="category")
-    words = table[find_header(table, "status")].fillna("ok").astype(str)
-    return words.str.strip().str.lower().astype("category")
-
-
-def _matching(table: pd.DataFrame, pattern: re.Pattern[str]) -> list[str]:
-    return [header for header in table.columns if pattern.fullmatch(word(header))]
-
-
-def _shot_numbers(table: pd.DataFrame) -> pd.Series | None:
-    for header in _matching(table, SHOT_NUMBER):
-        if table[header].dtype.kind in "iu" and table[header].is_unique:
-            return table[header]
-    return None
-
-
-def _order_of_firing(table: pd.DataFrame, numbers: pd.Series | None) -> pd.Index:
-    """A sheet that was sorted by something else goes back into the order of firing."""
-    if numbers is not None:
-        key, name = numbers.to_numpy(), numbers.name
-    elif headers := _matching(table, TIME):
-        cells = table[headers[0]]
-        if len(headers) == 2 and word(headers[0]).casefold() == "date":
-            days = cells.astype(str).str.removesuffix(" 00:00:00")
-            cells = (days + " " + table[headers[1]].astype(str)).rename(" and ".join(headers))
-        try:
-            key, name = elapsed_seconds(table, cells), cells.name
-        except InputError as error:
-            logger.warning("%s The rows are taken in the order of the file.", error)
-            return table.index
-        key = pd.Series(key).ffill().bfill().to_numpy()
-    else:
-        return table.index
-    if not (np.diff(key) < 0).any():
-        return table.index
-    logger.info("%s: the rows are taken in the order of %r.", table.attrs["source"], name)
-    step = -1 if (np.diff(key) <= 0).all() else 1  # newest first, also among equal times
-    return table.index[::step][np.argsort(key[::step], kind="stable")]
 
 
 def _outcomes(table: pd.DataFrame, problem: Problem) -> dict[str, Floats]:

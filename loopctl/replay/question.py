@@ -11,7 +11,7 @@ import pandas as pd
 from loopctl.campaign.file import Adapter, CampaignFile
 from loopctl.problem import Problem
 from loopctl.problem.problem import MAX_KNOBS
-from loopctl.replay.levels import levels
+from loopctl.replay.levels import intended
 from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers, worded_settings
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
@@ -143,7 +143,9 @@ def _infer_knobs(
     columns = {names[h]: values.to_numpy() for h, values in find_columns(table, names).items()}
     varying = {n: v for n, v in columns.items() if len(np.unique(v[np.isfinite(v)])) > 1}
     position = table.columns.get_loc
-    before_goal = [name for h, name in names.items() if position(h) < position(taken[0])]
+    is_history = "knobs" in table.attrs  # whose columns stand in no order that a person chose
+    goal_at = len(table.columns) if is_history else position(taken[0])
+    before_goal = [name for header, name in names.items() if position(header) < goal_at]
     knobs = choose_knobs(varying, before_goal, inputs)
     if len(knobs) > MAX_KNOBS:
         raise InputError(
@@ -174,7 +176,7 @@ def _ranges(
         values = find_columns(table, [header])[header].to_numpy()
         if not np.isfinite(values).any():
             raise InputError(f"{table.attrs['source']}: column {header!r} is empty. Leave it out.")
-        values = levels(values[np.isfinite(values)])
+        values = intended(values[np.isfinite(values)], table)
         low, high = float(values.min()), float(values.max())
         if low == high:
             tables["constants"][name] = low

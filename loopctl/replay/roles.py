@@ -11,15 +11,15 @@ from surrogate.scale import OUTCOME_WORDS
 from surrogate.tables import plain_name
 from surrogate.tables.cells import is_number
 
-SHOT_NUMBER = re.compile(
+_SHOT_NUMBER = re.compile(
     r"(shot|trial|sim|run|case|row|event)?_?(id|index|idx|no|nr|num|number)?", re.I
 )
-TIME = re.compile(
+_CLOCK = re.compile(
     r"(shot_?)?(date_?)?time(_?stamp)?(_utc|_s)?|date|elapsed_time|(unix|epoch)_\w+", re.I
 )
 _BOOKKEEPING = re.compile(
     r"(scan|bin|burst|batch|day|seed|split|status|valid|ok|comments?|notes?|remarks?)"
-    r"(_?(id|no|nr|num|number))?|xopt_\w+|unnamed\w*|column_\d+|\w*timestamp\w*"
+    r"(_?(id|no|nr|num|number))?|xopt_\w+|asked|admitted|supported|unnamed\w*|column_\d+|\w*timestamp\w*"
     r"|\w+_(readback|predicted|predicted_lo|predicted_hi|sem|std|err|error)",
     re.I,
 )
@@ -27,12 +27,26 @@ _MEASURED = re.compile(
     r"counts|signal|transmi|reflect|cost|runtime|temperature|humidity|pressure", re.I
 )
 _SET = re.compile(r"focus|thick|gdd|gvd|tod|delay|angle|pos|stage|energy_m?j|^[xyz](_|$)", re.I)
+_DELAY_UNIT = re.compile(r"\W[fpnuµμ]s\W*$")
 _SCAN_SETTINGS = 5
 
 
 def word(header: str) -> str:
     """A header as one word, to be matched against the usual names."""
     return re.sub(r"\W+", "_", plain_name(header)).strip("_")
+
+
+def is_shot_number(header: str) -> bool:
+    return bool(_SHOT_NUMBER.fullmatch(word(header)))
+
+
+def is_clock(header: str) -> bool:
+    """A `time (ps)` is a delay, and no clock."""
+    return bool(_CLOCK.fullmatch(word(header))) and not _DELAY_UNIT.search(header)
+
+
+def _is_bookkeeping(header: str) -> bool:
+    return is_shot_number(header) or is_clock(header) or bool(_BOOKKEEPING.fullmatch(word(header)))
 
 
 def numeric_headers(table: pd.DataFrame) -> list[str]:
@@ -53,8 +67,8 @@ def worded_settings(table: pd.DataFrame) -> list[str]:
     return [
         header
         for header, cells in table.items()
-        if pd.api.types.is_string_dtype(cells) and header not in numeric
-        if not (_BOOKKEEPING.fullmatch(word(header)) or TIME.fullmatch(word(header)))
+        if pd.api.types.is_string_dtype(cells) or pd.api.types.is_bool_dtype(cells)
+        if header not in numeric and not _is_bookkeeping(header)
         if cells.notna().all() and 1 < cells.nunique() <= len(cells) / 4
     ]
 
@@ -67,8 +81,7 @@ def candidate_headers(table: pd.DataFrame) -> list[str]:
         read_back = [header for header in leading if f"{header}_readback" in table]
         headers = [h for h in leading if h in headers and f"{h}_predicted" not in table]
         headers = headers[: headers.index(read_back[-1]) + 1] if read_back else headers
-    patterns = (SHOT_NUMBER, TIME, _BOOKKEEPING)
-    return [h for h in headers if not any(pattern.fullmatch(word(h)) for pattern in patterns)]
+    return [header for header in headers if not _is_bookkeeping(header)]
 
 
 def choose_knobs(

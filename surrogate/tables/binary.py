@@ -77,6 +77,8 @@ def _arrays(datasets: dict[str, Any]) -> dict[str, Any]:
 
 
 def _frame(arrays: dict[str, Any], path: Path) -> pd.DataFrame:
+    if all(values.ndim == 2 and len(values) == 1 for values in arrays.values()):
+        arrays = {name: values[0] for name, values in arrays.items()}  # as MATLAB stores columns
     widths = {values.shape[1] for values in arrays.values() if values.ndim == 2}
     axes = [
         name

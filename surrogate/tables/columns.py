@@ -56,7 +56,8 @@ def find_header(frame: pd.DataFrame, name: str, source: object = None) -> str:
     source = source or frame.attrs.get("source", "The table")
     headers = _matching(frame, name)
     if not headers:
-        raise InputError(f"{source} has no column {name!r}. {did_you_mean(name, frame.columns)}")
+        hint = did_you_mean(name, frame.columns)
+        raise InputError(f"{source} has no column {name!r}. {hint} Or add that column.")
     if len(headers) > 1:
         raise InputError(
             f"{source}: {' and '.join(map(repr, headers))} could each be {name!r}. "

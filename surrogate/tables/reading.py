@@ -25,9 +25,8 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is a folder. Name the table's file.")
     if not path.is_file():
         alike = [file.name for file in path.parent.glob(f"*{path.suffix}")][:20]
-        raise InputError(
-            f"There is no file {path}. {did_you_mean(path.name, alike) if alike else ''}"
-        )
+        cure = did_you_mean(path.name, alike) if alike else "Check its name and folder."
+        raise InputError(f"There is no file {path}. {cure}")
     try:
         yield
     except InputError:

@@ -28,8 +28,13 @@ _SUMMARY = re.compile(
 )
 
 
-def table_from_rows(rows: Iterable[Row], path: Path, needs_header: bool = True) -> pd.DataFrame:
-    """The table in these rows. Every row that holds something and is left out is reported."""
+def table_from_rows(
+    rows: Iterable[Row], path: Path, needs_header: bool = True, blanks_vanish: bool = False
+) -> pd.DataFrame:
+    """The table in these rows. Every row that holds something and is left out is reported.
+
+    Where `blanks_vanish`, as between spaces, a short row does not show which cell it lacks.
+    """
     filled = (row for row in rows if "".join(row[1]).strip())
     sample = list(islice(filled, SAMPLE_ROWS))
     if not sample:
@@ -53,12 +58,17 @@ def table_from_rows(rows: Iterable[Row], path: Path, needs_header: bool = True) 
         names = [f"{n} ({unit})" if unit else n for n, unit in zip(names, units, strict=False)]
     left_out = sample[:start]
     data = [cells for _, cells in body if _is_data(cells)]
-    frame = _collect(_data_rows(chain(body, filled), header, data, left_out, path), names, path)
+    numeric = (position for cells in data for position, c in enumerate(cells, 1) if is_number(c))
+    least = max(numeric, default=0) if blanks_vanish else 0
+    kept = _data_rows(chain(body, filled), header, data, least, left_out, path)
+    frame = _collect(kept, names, path)
     if left_out and needs_header:
         shown = "; ".join(f"{line} ({_filled(cells)[0][:40]!r})" for line, cells in left_out[:8])
         more = f" and {len(left_out) - 8} more" if len(left_out) > 8 else ""
-        logger.info(
-            "%s: read as titles, notes or totals, not as data: line %s%s.", path, shown, more
+        logger.log(
+            logging.WARNING if len(left_out) > start else logging.INFO,  # titles alone are no news
+            "%s: read as titles, notes or totals, not as data: line %s%s.",
+            *(path, shown, more),
         )
     return frame
 
@@ -106,7 +116,12 @@ def _header_position(sample: list[Row]) -> int | None:
 
 
 def _data_rows(
-    rows: Iterable[Row], header: list[str], sample: list[list[str]], left_out: list[Row], path: Path
+    rows: Iterable[Row],
+    header: list[str],
+    sample: list[list[str]],
+    least_cells: int,
+    left_out: list[Row],
+    path: Path,
 ) -> Iterator[Row]:
     """The rows that are data, as `sample` is, as wide as the header. Others join `left_out`."""
     width = len(header)
@@ -131,6 +146,11 @@ def _data_rows(
             raise InputError(
                 f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
                 "Name every column, and put quotes around cells that hold the separator."
+            )
+        elif len(cells) < min(least_cells, width):
+            raise InputError(
+                f"{path}, line {line} has {len(cells)} cells, but the header has {width}, and "
+                "spaces do not show which is blank. Write nan there."
             )
         else:
             yield line, cells[:width] + [""] * (width - len(cells))

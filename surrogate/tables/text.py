@@ -28,7 +28,8 @@ def read_delimited(path: Path, needs_header: bool = True) -> pd.DataFrame:
             separator, head[0] = declared[1], "\n"
         else:
             separator = max("\t;,| ", key=lambda candidate: _fit(head, candidate))
-        return table_from_rows(_rows(chain(head, file), separator, path), path, needs_header)
+        rows = _rows(chain(head, file), separator, path)
+        return table_from_rows(rows, path, needs_header, blanks_vanish=separator == " ")
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:

@@ -20,6 +20,8 @@ def elapsed_seconds(frame: pd.DataFrame, cells: pd.Series) -> NDArray[np.float64
     """
     if pd.api.types.is_numeric_dtype(cells):
         return np.asarray(cells.astype(float) - cells.min(), dtype=float)
+    if pd.api.types.is_timedelta64_dtype(cells):
+        return np.asarray((cells - cells.min()).dt.total_seconds(), dtype=float)
     source = frame.attrs.get("source", "The table")
     readings = [_read(cells, day_first) for day_first in _orders(cells)]
     unread = [np.isnan(seconds) & cells.notna().to_numpy() for seconds in readings]

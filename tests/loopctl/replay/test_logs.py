@@ -42,8 +42,17 @@ def test_jittering_readbacks_are_grouped_in_any_unit_and_order(seed, jitter, uni
         np.append(np.linspace(100, 104, 20), [-200, 300]),
         np.random.default_rng(0).random(200),
         np.random.default_rng(0).choice([0.01, 0.05, 0.2, 0.5, 1, 1.5, 4, 10, 25, 100, 1000], 99),
+        np.append(np.random.default_rng(0).choice([0.0, 25, 50, 75], 20), -9999),
+        np.repeat([0.0, 25, 50, 75, 1e6], 5),
     ],
-    ids=["fine scan in bursts", "fine sweep", "random search", "foils over five decades"],
+    ids=[
+        "fine scan in bursts",
+        "fine sweep",
+        "random search",
+        "foils over five decades",
+        "slip",
+        "parked",
+    ],
 )
 def test_settings_that_really_differ_stay_apart(values):
     np.testing.assert_allclose(levels(values), values, atol=1e-6)
@@ -90,6 +99,33 @@ def test_rows_that_cannot_be_used_are_counted_aloud(as_log, caplog):
     assert found.numbers[np.isnan(found.outcomes["n_protons"])].tolist() == [5, 7]
     assert "lack the value of a knob" in caplog.text and "line 5" in caplog.text
     assert "status withdrawn" in caplog.text
+
+
+def test_rows_marked_invalid_or_skipped_are_not_used_and_an_unknown_status_is_named(as_log, caplog):
+    log = scan().assign(status="good", Valid="yes")
+    log.loc[3, "Valid"], log.loc[4, "status"], log.loc[5, "status"] = "No", "skipped", "shutter?"
+    assert as_log(log).numbers[:5].tolist() == [1, 2, 3, 6, 7]
+    assert "1 of 84 rows are marked as not valid" in caplog.text
+    assert "unknown status shutter?" in caplog.text
+
+
+def test_rows_at_another_value_of_a_constant_are_not_used(tmp_path, caplog):
+    energy_j = np.random.default_rng(0).normal(3, 0.2, 84).round(2)
+    write_table(scan().assign(energy_j=energy_j), tmp_path / "log.csv")
+    tables = {"knobs": {"z_um": {"min": -75, "max": 75}}, "outcomes": {"n_protons": {}}}
+    tables |= {"constants": {"gdd_fs2": 0, "energy_j": 3}, "goals": [{"maximize": "n_protons"}]}
+    shots = observations_from(tmp_path / "log.csv", Problem.parse(tables))
+    expected = scan().query("gdd_fs2 == 0").n_protons.tolist()
+    assert [shot.outcomes["n_protons"] for shot in shots] == expected
+    assert "56 of 84 rows have another gdd_fs2 than 0" in caplog.text
+
+
+def test_neither_target_labels_nor_a_delay_change_the_order_of_a_timed_log(as_log):
+    log = scan().rename(columns={"z_um": "time (ps)"})
+    log["id"] = np.random.default_rng(0).permutation(len(log))
+    found = as_log(log.assign(timestamp=pd.date_range("2024-03-28", periods=len(log), freq="s")))
+    assert list(found.problem.knobs) == ["time", "gdd_fs2"]
+    np.testing.assert_array_equal(found.outcomes["n_protons"], log.n_protons)
 
 
 @pytest.mark.parametrize("clock", ["shot", "time"])

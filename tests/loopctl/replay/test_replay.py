@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from loopctl import InputError, train, write_table
+from loopctl import InputError, read_table, train, write_table
 from loopctl.replay import walk
 from loopctl.replay.replay import replay_log
-from loopctl.replay.report import write_replay_report
+from loopctl.replay.report import as_text, write_replay_report
 from loopctl.replay.scores import _running_mean_density
 from tests.loopctl.replay.logs import SCATTER, scan, true_yield
 
@@ -131,6 +131,11 @@ def test_a_prior_that_does_not_fit_the_log_is_refused(folder, tmp_path):
         replay_log(tmp_path / "log.csv", "n_protons", prior=folder / "prior")
 
 
+def test_a_stage_far_from_zero_is_reported_with_the_digits_that_it_needs(tmp_path):
+    write_table(scan(burst=1).eval("z_um = 102.3 + z_um / 1000"), tmp_path / "log.csv")
+    assert "z_um = 102.325," in as_text(replay_log(tmp_path / "log.csv", "n_protons", seeds=0))
+
+
 def test_names_in_a_log_stay_text_on_the_page(tmp_path):
     name = "<img src=x onerror=alert>"
     write_table(scan(burst=1).rename(columns={"z_um": name}), tmp_path / "log.csv")
@@ -155,6 +160,8 @@ def test_another_optimisers_history_names_its_own_goal(field_data, file, rows):
     found = replay_log(field_data / "histories" / file, seeds=0)
     values = found.log.values(found.log.problem.goals[0].text)
     at_best = np.isclose(found.log.setpoints, list(found.best.values())).all(axis=1)
+    fired = read_table(field_data / "histories" / file)[list(found.best)]
+    np.testing.assert_array_equal(found.log.setpoints, fired)
     assert found.log.rows == rows and values[at_best].min() >= np.quantile(values, 0.75)
 
 

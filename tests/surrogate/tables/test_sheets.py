@@ -171,3 +171,18 @@ def test_other_peoples_files_read_as_numpy_and_pandas_read_them(field_data):
     path = field_data / "laib-cutoffs" / "d_full_clean.csv"
     expected = pd.read_csv(path, dtype=str).drop(columns="target_material").map(float)
     np.testing.assert_array_equal(find_columns(read_table(path), expected.columns), expected)
+
+
+def test_a_blank_between_spaces_is_not_guessed_but_a_comment_may_be_left_off(tmp_path):
+    (tmp_path / "log.dat").write_text("z gdd n note\n1 2 3 fine\n4 5 6\n7 8 9\n")
+    assert read_table(tmp_path / "log.dat").n.tolist() == [3, 6, 9]
+    (tmp_path / "log.dat").write_text("z gdd n\n1 2 3\n4   6\n7 8 9\n")
+    with pytest.raises(InputError, match=r"line 3 .* which is blank"):
+        read_table(tmp_path / "log.dat")
+
+
+def test_columns_that_matlab_stored_as_rows_are_columns(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file["z"], file["n"] = [[1.0, 2, 3]], [[4.0, 5, 6]]
+    assert read_table(tmp_path / "log.h5").to_dict("list") == {"n": [4, 5, 6], "z": [1, 2, 3]}
