@@ -1,6 +1,7 @@
 """The messages between loopctl and an adapter. docs/protocol.md is the specification."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
@@ -135,6 +136,10 @@ class Declaration(BaseModel, extra="forbid"):
     def _fills_its_slots(self) -> Self:
         self.window = max(self.window, self.slots)
         return self
+
+    def runs(self, solver: str) -> bool:
+        """Whether this is that solver, or differs from it only in a last ".N" of its version."""
+        return len({re.sub(r"\.\d+$", "", name) for name in (self.solver or "", solver)}) == 1
 
     def objection(self, setpoint: Mapping[str, float], position: Mapping[str, float]) -> str:
         """Why a move from `position` to `setpoint` is illegal, or "" if it is legal."""

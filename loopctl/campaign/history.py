@@ -45,7 +45,7 @@ def check_same_solver(adapter: Declaration, record: Record) -> None:
         return
     events = (entry.body for entry in record.entries("event"))
     *_, before = {}, *(event["adapter"] for event in events if event["name"] == "connected")
-    if (was := before.get("solver") or adapter.solver) != adapter.solver:
+    if (was := before.get("solver")) and not adapter.runs(was):
         raise InputError(
             f"The shots in {record.folder} come from {was!r}, but {adapter.name!r} now runs "
             f"{adapter.solver!r}: its code, deck or commands have changed. {_UNDO} If the results "

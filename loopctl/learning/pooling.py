@@ -25,7 +25,7 @@ def require_poolable(model: Ensemble, simulator: Declaration, key: str) -> None:
         )
     tables = provenance.get("tables", [])
     solvers = sorted({solver for table in tables for solver in table.get("solvers", ())})
-    if solvers and simulator.solver not in solvers:
+    if solvers and not any(map(simulator.runs, solvers)):
         raise InputError(
             f"{key}: the model was trained on runs of {' and '.join(map(repr, solvers))}, but "
             f"{simulator.name!r} runs {simulator.solver or 'a code that it does not name'!r}. Use "

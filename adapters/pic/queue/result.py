@@ -33,6 +33,7 @@ class Output(BaseModel):
     spectrum: list[float] | None = None
     cost_s: float = 0.0  # core-seconds
     labels: dict[str, str | int | float] = {}  # the code's version and settings
+    message: str = ""  # a caveat; or a fault's cause, then the tail of the log
 
     def require_finite(self) -> None:
         broken = [name for name, value in self.outcomes.items() if not math.isfinite(value)]
@@ -51,7 +52,6 @@ class Result(Output):
     inputs: dict[str, float]
     seed: int
     fault: Fault | None = None
-    message: str = ""  # for a fault: the cause, then the tail of the log
 
     @model_validator(mode="after")
     def _is_of_a_known_format(self) -> Self:

@@ -118,7 +118,7 @@ class Template(ProgramBackend):
     @property
     def solver(self) -> str:
         texts = json.dumps([self.decks, self.command, self.stdin, self.post])
-        return f"template {hashlib.sha256(texts.encode()).hexdigest()[:8]}"
+        return f"template-{hashlib.sha256(texts.encode()).hexdigest()[:8]}"
 
     @property
     def programs(self) -> list[str]:

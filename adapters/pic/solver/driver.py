@@ -1,5 +1,6 @@
 """The one driver: stages of compiled steps, with the grids refitted in between."""
 
+import logging
 import math
 import time
 
@@ -10,7 +11,7 @@ from adapters.pic.case import Case, Run
 from adapters.pic.solver import kernels
 from adapters.pic.solver.lanes import WIDTH
 from adapters.pic.solver.loading import load_target, pulse, split_hot_electrons
-from adapters.pic.solver.resolution import choose_resolution
+from adapters.pic.solver.resolution import caveat, choose_resolution
 from adapters.pic.solver.state import (
     Electrostatics,
     Floats,
@@ -22,14 +23,19 @@ from adapters.pic.solver.state import (
 )
 from surrogate import plasma
 
-SOLVER_VERSION = "loopctl-pic 1"
-"""Stored with every run. It changes whenever the numerics do."""
+logger = logging.getLogger(__name__)
+
+SOLVER_VERSION = "loopctl-pic 1.1"
+"""Stored with every run. It changes with the numerics: before the point, if the results do too."""
 
 _SUBCYCLES = 4
 _PROTON_STEPS_PER_STAGE = 32
 _MESH_GROWTH = 2.0
 _DARK_BELOW_QUIVER_SHARE = 0.01
+_GONE_BEYOND = 100.0
 _COARSEN_EVERY = 200.0
+_SMOOTH_EVERY = 5.0
+_SMOOTH_BELOW_CELL = 0.02  # coarser grids take too few steps for rounding to add up
 
 
 class Simulation:
@@ -45,7 +51,7 @@ class Simulation:
         self.time, self.dt = scaled.start, self.resolution.cell
         self.lit = True
         self._escaped = 0.0
-        self._coarsened_at = -math.inf
+        self._coarsened_at = self._smoothed_at = -math.inf
         self._workspace = aligned_zeros(0).reshape(5, 0)
 
         left, right = scaled.light_box
@@ -80,6 +86,12 @@ class Simulation:
         self.electrons = split_hot_electrons(
             self.electrons, self.case.a0, self.resolution, self._rng
         )
+        if (
+            self.lit
+            and self.dt < _SMOOTH_BELOW_CELL
+            and self.time > self._smoothed_at + _SMOOTH_EVERY
+        ):
+            self._smooth_light()
         if self.lit and self._light_has_left():
             self.lit = False
             self.electrons.quiver[:] = 0
@@ -129,10 +141,18 @@ class Simulation:
         wave = pulse(self.scaled, boundary, times)
         return wave[2:] - wave[:-2]
 
+    def _smooth_light(self) -> None:
+        """Take out the wave two cells long. No plasma screens it, and rounding feeds it."""
+        self._smoothed_at = self.time
+        for potential in (self.light.potential, self.light.previous):
+            potential[WIDTH + 2 : -WIDTH - 2] -= np.diff(potential[WIDTH:-WIDTH], 4) / 16
+
     def _light_has_left(self) -> bool:
         if self.time < 2 * self.scaled.fwhm:
             return False
-        _, momentum, weight, quiver = self.electrons
+        z, momentum, weight, quiver = self.electrons
+        # A few electrons can ride away on the reflected pulse, and would keep the run lit.
+        weight = weight * (z > self.scaled.front - _GONE_BEYOND)
         gamma = np.sqrt(1 + momentum**2 + quiver**2)
         transverse = weight @ (gamma - np.sqrt(1 + momentum**2))
         return bool(transverse <= _DARK_BELOW_QUIVER_SHARE * (weight @ (gamma - 1)))
@@ -196,6 +216,7 @@ class Simulation:
                 "particles": len(self.electrons.z),
                 "refinement": self.resolution.refinement,
             },
+            caveat=caveat(self.case),
         )
 
 
@@ -206,5 +227,8 @@ def _span(ends: NDArray[np.generic], cells: int) -> kernels.Span:
 
 
 def simulate(case: Case, seed: int = 0, refinement: float = 1.0) -> Run:
-    """Run a case. The seed draws the electrons' thermal motion; `refinement` 2 costs 4 times."""
-    return Simulation(case, seed, refinement).finish()
+    """Run a case. The seed draws the electrons' thermal motion."""
+    run = Simulation(case, seed, refinement).finish()
+    if run.caveat:
+        logger.warning("%s", run.caveat)
+    return run

@@ -191,6 +191,12 @@ def test_unphysical_input_is_refused_by_name(name, value):
         Case.from_row(WARPX[0] | {name: value})
 
 
+def test_rounding_builds_no_wave_on_a_fine_grid():
+    simulation = run_until(Simulation(Case(2, 15, 150, 0.05, 0.0)), 35)
+    assert not simulation.lit
+    assert np.abs(np.diff(simulation.light.potential[40:-40], 8)).max() / 2**8 < 1e-3
+
+
 def test_a_sharp_surface_is_resolved_by_default():
     case = Case(a0=5, tau_fs=25, n0_nc=40, thickness_um=0.4, preplasma_um=0)
     assert simulate(case).e_max_mev == pytest.approx(simulate(case, 0, 1.6).e_max_mev, rel=0.2)
