@@ -65,6 +65,28 @@ class Record:
         for (body,) in self._database.execute(query, (before,)):
             yield Result(**from_json(body))
 
+    def blocks(self, size: int) -> Iterator[tuple[dict[int, Result], dict[int, dict[str, Any]]]]:
+        """The newest results and the intents' bodies, by shot, for `size` ids at a time."""
+        query = (
+            "SELECT shot_id, body FROM log WHERE kind = ? AND shot_id >= ? AND shot_id < ? "
+            "ORDER BY shot_id, seq"
+        )
+        lowest = "SELECT min(shot_id) FROM log WHERE kind = ? AND shot_id >= ?"
+        kinds, end = ("result", "intent"), 0
+        # Ids may leap, as after a record is restored from a backup.
+        while ids := {self._database.execute(lowest, (k, end)).fetchone()[0] for k in kinds} - {
+            None
+        }:
+            end = min(ids) + size
+            results, intents = (
+                {
+                    i: from_json(body)
+                    for i, body in self._database.execute(query, (k, min(ids), end))
+                }
+                for k in kinds
+            )
+            yield {i: Result(**body) for i, body in results.items()}, intents
+
     def facility_result(self, facility_shot: str) -> Result | None:
         """The newest result of the last shot that the facility gave this number."""
         newest = "WHERE facility_shot = ? AND +kind = 'result' ORDER BY +shot_id DESC, seq DESC"

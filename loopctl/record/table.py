@@ -10,48 +10,50 @@ from loopctl.record.entries import Result
 from loopctl.record.reader import Record
 
 _LAST_TIME_S = 9e9  # that pandas can hold; an adapter that counts milliseconds is far past it
+_BLOCK_SHOTS = 5000  # as dicts, a shot takes ten times the memory that it does in columns
 _OWN_COLUMNS = {
-    *("shot_id", "status", "time_utc", "asked", "facility_shot", "message", "saturated"),
-    *(
-        "undetected",
-        "spread",
-        "threshold",
-        "admitted",
-        "supported",
-        "rejected",
-        "spectrum",
-        "energy_mev",
-    ),
+    *("shot_id", "status", "time_utc", "asked", "facility_shot", "message"),
+    *("saturated", "undetected", "spectrum", "energy_mev"),
+    *("spread", "threshold", "admitted", "supported", "rejected"),
 }
 
 
 def shot_table(folder: Path, spectra: bool = True) -> pd.DataFrame:
     """Every shot as last corrected. One whose fate is not yet known has the status `pending`."""
+    blocks, names = [pd.DataFrame()], []
     with Record(folder) as record, record.snapshot():
         axis = functools.lru_cache(maxsize=1)(record.array)
-        rows: dict[int | None, dict[str, Any]] = {}
-        left_out = False
-        for result in record.results():
-            rows[result.shot_id] = row = _result_columns(result)
-            left_out |= result.spectrum is not None and not spectra
-            if spectra and result.spectrum is not None:
-                row["spectrum"] = record.array(result.spectrum)
-                row["energy_mev"] = axis(result.energy_mev)
-        for intent in record.entries("intent"):
-            if intent.shot_id not in rows:
-                pending = Result(intent.shot_id or 0, "pending", intent.body["setpoint"])
-                rows[intent.shot_id] = _result_columns(pending)
-            rows[intent.shot_id].update(_decision_columns(intent.body))
+        for results, intents in record.blocks(_BLOCK_SHOTS):
+            block = pd.DataFrame(_rows(results, intents))
+            names += list(block)
+            # A column of nothing but None would turn the other blocks' numbers into objects.
+            blocks.append(block.dropna(axis="columns", how="all"))
+        table = pd.concat(blocks, ignore_index=True)
+        left_out = "spectrum" in table and not spectra
+        for name, read in (("spectrum", record.array), ("energy_mev", axis)):
+            if name in table:
+                blob_ids = table.pop(name).astype(object)
+                if spectra:
+                    table[name] = blob_ids.map(read, na_action="ignore")
         start = record.last("start")
     settings = start.body["settings"] if start else {"knobs": {}, "outcomes": {}}
     first = ["shot_id", "status", *map(_column, [*settings["knobs"], *settings["outcomes"]])]
-    table = pd.DataFrame(list(rows.values()))
-    used = table.dropna(axis="columns", how="all").columns
+    used = (name for name in names if name in table)
     table = table.reindex(columns=list(dict.fromkeys([*first, "time_utc", *used])))
     times_s = table["time_utc"].astype(float).where(lambda time_s: time_s.abs() < _LAST_TIME_S)
     table["time_utc"] = pd.to_datetime(times_s, unit="s", utc=True).dt.round("us")
     table.attrs["spectra_left_out"] = left_out
-    return table.sort_values("shot_id", ignore_index=True)
+    return table
+
+
+def _rows(results: dict[int, Result], intents: dict[int, dict[str, Any]]) -> list[dict[str, Any]]:
+    rows = []
+    for shot_id in sorted(results.keys() | intents.keys()):
+        result = results.get(shot_id) or Result(shot_id, "pending", intents[shot_id]["setpoint"])
+        rows.append(row := _result_columns(result))
+        if shot_id in intents:
+            row.update(_decision_columns(intents[shot_id]))
+    return rows
 
 
 def _column(name: str) -> str:
@@ -71,6 +73,8 @@ def _result_columns(result: Result) -> dict[str, Any]:
         "saturated": ",".join(result.saturated) or None,
         "undetected": ",".join(result.undetected) or None,
         "message": result.message or None,
+        "spectrum": result.spectrum,
+        "energy_mev": result.energy_mev,
     }
 
 

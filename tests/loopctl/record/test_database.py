@@ -82,3 +82,17 @@ def test_an_export_that_cannot_hold_spectra_does_not_read_them(cli, tmp_path, mo
     monkeypatch.setattr(Record, "blob", lambda *_: pytest.fail("a spectrum was read"))
     answer = cli("export", tmp_path, "-o", tmp_path / "shots.csv")
     assert (answer.code, "leaves out" in answer.err) == (0, True)
+
+
+def test_a_long_record_with_a_leap_in_its_ids_gives_one_table_of_numbers(tmp_path):
+    values = {shot_id: None if shot_id < 6000 else shot_id / 2 for shot_id in range(1, 7000)}
+    values[2**40] = 1.5
+    with RecordWriter(tmp_path) as record:
+        for shot_id in reversed(values):
+            record.add_result(Result(shot_id, "ok", {"x": 1.0}, outcomes={"y": values[shot_id]}))
+        record.add_result(Result(6500, "ok", {"x": 1.0}, outcomes={"y": -1.0}))
+        record.commit({})
+    table = shot_table(tmp_path)
+    assert table["shot_id"].tolist() == list(values)
+    assert table["y"].dtype == float
+    assert table["y"].dropna().tolist() == [y for y in (values | {6500: -1.0}).values() if y]
