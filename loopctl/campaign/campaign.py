@@ -23,12 +23,13 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 DEMO_FOLDER = Path("demo-campaign")
+_DEMO_FILE = "demo.toml"
 
 
 class Campaign:
     """A campaign file and the folder that holds its record: `scan.toml` records to `scan/`.
 
-    `path` may also be the folder or the record, which is enough for all but `run`.
+    `path` may also be the folder or the record. Only `run` needs the file.
     """
 
     def __init__(self, path: Path | str, folder: Path | str | None = None) -> None:
@@ -36,7 +37,13 @@ class Campaign:
         path = path.parent if path.name == RECORD_FILE else path
         is_file = path.is_file() or (path.suffix.lower() == ".toml" and not path.is_dir())
         self.file = path if is_file else path.resolve().parent / f"{path.resolve().name}.toml"
-        self.folder = Path(folder or (path.with_suffix("") if is_file else path))
+        own_folder = path.with_suffix("") if is_file else path
+        # The demo alone keeps its file inside its folder.
+        if path.name == _DEMO_FILE and path.with_name(RECORD_FILE).exists():
+            own_folder = path.parent
+        elif not self.file.exists() and (path / _DEMO_FILE).exists():
+            self.file = path / _DEMO_FILE
+        self.folder = Path(folder or own_folder)
         self._overrides: dict[str, Any] = {}
 
     @classmethod
@@ -54,7 +61,7 @@ class Campaign:
     @classmethod
     def demo(cls, folder: Path | str = DEMO_FOLDER, seed: int | None = None) -> Self:
         """A campaign on the virtual laser. The seed also picks the laser's hidden offsets."""
-        campaign = cls(Path(folder) / "demo.toml", folder)
+        campaign = cls(Path(folder) / _DEMO_FILE, folder)
         if not campaign.file.exists():
             if (campaign.folder / RECORD_FILE).exists():
                 raise InputError(f"{folder} holds another campaign. Choose another folder.")

@@ -52,10 +52,13 @@ def run_campaign(
         stack.enter_context(control.ownership(folder))
         record = stack.enter_context(RecordWriter(folder))
         check_continues(file, record)
+        if reason := _stored_progress(record).reason_to_finish(file):
+            logger.info("Nothing will be fired: %s. Raise [stop] or --shots to go on.", reason)
+            # A real adapter may hold late reports. With none, a new fit would only move the answer.
+            if file.adapter.laser and _finished_as(file, record):
+                return
         progress = _next_epoch(file, record)
         stack.enter_context(_failure_recorded(record))
-        if reason := progress.reason_to_finish(file):
-            logger.info("Nothing will be fired: %s. Raise [stop] or --shots to go on.", reason)
         local = None if file.adapter.address else LocalAdapter(file.adapter, folder)
         watchers = [watcher] if watcher else []
         if local:
@@ -99,10 +102,20 @@ def _search(file: CampaignFile, record: RecordWriter) -> Search:
     return Optimising(file, record)
 
 
+def _stored_progress(record: RecordWriter) -> Progress:
+    stored = record.summary()
+    return Progress(**{f.name: stored[f.name] for f in fields(Progress) if f.name in stored})
+
+
+def _finished_as(file: CampaignFile, record: RecordWriter) -> bool:
+    """Whether the last run had these very settings, and came to its end."""
+    start, finished = record.last("start"), record.summary().get("state") == "finished"
+    return bool(start and finished and start.body["settings"] == file.model_dump(mode="json"))
+
+
 def _next_epoch(file: CampaignFile, record: RecordWriter) -> Progress:
     """Claim a new epoch, on disk before the adapter hears of it."""
-    stored = record.summary()
-    progress = Progress(**{f.name: stored[f.name] for f in fields(Progress) if f.name in stored})
+    progress = _stored_progress(record)
     progress.epoch += 1
     progress.state, progress.reason = "starting", ""
     progress.budget_shots, progress.units = file.stop.shots, file.units

@@ -39,7 +39,6 @@ def describe_status(status: Mapping[str, Any], whole: bool = True) -> str:
             at = describe_setting(point["best"], units)
             rows.append(("Pareto", f"{describe_setting(goals, units)} at {at}"))
         rows += [("Notice", text) for text in diagnostics.get("notices", ())]
-        rows += [("Model", diagnostics.get("folder"))]
         rows += [("Record", status["record"]), ("Report", status.get("report"))]
     return "\n".join(f"{label:<11}{text}" for label, text in rows if text)
 

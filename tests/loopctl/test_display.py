@@ -24,13 +24,12 @@ def test_a_campaign_that_cannot_fire_shows_no_rate():
     assert "/s" not in display.status_line(status | {"state": "adapter lost"})
 
 
-def test_a_learning_campaigns_status_gives_its_error_and_its_model():
+def test_a_learning_campaigns_status_gives_its_error():
     errors = {"y": {"rms": 0.034, "relative": True}, "z": {"rms": 2.0, "relative": False}}
-    diagnostics = {"errors": errors, "held_out": "later runs", "folder": "learn/model"}
+    diagnostics = {"errors": errors, "held_out": "later runs"}
     status = {"state": "finished", "record": "r", "units": {"z": "pC"}, "diagnostics": diagnostics}
     text = display.describe_status(status)
     assert "y = 3.4%, z = 2 pC, on the later runs" in text
-    assert "learn/model" in text
 
 
 def test_the_version_is_the_installed_one(cli):

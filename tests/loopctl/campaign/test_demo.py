@@ -40,6 +40,9 @@ def test_the_demo_stops_on_ctrl_c_resumes_and_finds_a_good_setting(cli, lab, tmp
 
     done = cli(*arguments, "--rate", "100").json
     assert (done["state"], done["shots"], done["epoch"]) == ("finished", 300, 2)
+    for name in (folder, folder / "demo.toml"):  # with nothing left to do, the answer stands
+        again = Campaign(name).run(300, {"adapter.laser.rate_hz": 100})
+        assert (again["epoch"], again["best"]) == (2, done["best"])
     assert cli("export", folder, "-o", tmp_path / "shots.csv").code == 0
     shots = pd.read_csv(tmp_path / "shots.csv").query("status == 'ok'")
     assert len(shots) == shots["shot_id"].nunique() == 300
