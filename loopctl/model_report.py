@@ -10,7 +10,7 @@ from surrogate.evaluation import Evaluation
 from surrogate.examples import Table, table_names, tables_of
 from surrogate.features import PHYSICS_INPUTS
 from surrogate.figures import report
-from surrogate.figures.page import Section, write_page
+from surrogate.figures.page import Section, check_page_name, write_page
 from surrogate.studies.ceiling import noise_ceiling
 from surrogate.studies.scans import Scan, check_names
 
@@ -31,12 +31,6 @@ def stored_runs(ensemble: Ensemble) -> list[Path]:
     if set(ensemble.inputs) != set(PHYSICS_INPUTS) or not paths[0].is_file():
         raise InputError("Name a table to test the model on: loopctl evaluate TABLE --model MODEL.")
     return [path for path in paths if path.is_file()]
-
-
-def check_page_name(path: Path) -> None:
-    """Refuse a name under which a page could replace a table or a model."""
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise InputError(f"{path}: a report is one HTML file. Give a name that ends in .html.")
 
 
 def evaluate_model(

@@ -23,7 +23,7 @@ def checked_address(address: str, encrypted: bool) -> str:
     if port is None or not plain or not re.fullmatch(r"[\w.:*-]+", host):
         raise InputError(f"{address!r} is no address. Write one like {DEFAULT_ADDRESS}.")
     host = "127.0.0.1" if host == "localhost" else host
-    if not encrypted and not _is_loopback(host):
+    if not encrypted and not is_loopback(host):
         raise InputError(
             f"{address} is not on loopback, so the link must be encrypted. "
             "Run `loopctl keys FOLDER`, and give each end its folder of keys."
@@ -31,8 +31,8 @@ def checked_address(address: str, encrypted: bool) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return False
+        return host == "localhost"

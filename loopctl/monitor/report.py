@@ -4,16 +4,14 @@ from pathlib import Path
 
 from loopctl.monitor.headline import Tile, read_headline
 from loopctl.monitor.panels import Panels
-from surrogate.errors import InputError
-from surrogate.figures.page import Section, write_page
+from surrogate.figures.page import Section, check_page_name, write_page
 
 
 def write_report(folder: Path | str, path: Path | str | None = None) -> Path:
     """Write `report.html` in a campaign's folder, or else `path`, and return where it is."""
     folder = Path(folder)
     path = Path(path or folder / "report.html")
-    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{path} cannot hold the report. Name a file that ends in .html.")
+    check_page_name(path)
     headline, panels = read_headline(folder), Panels(folder)
     panels.refresh()
     state = f"{headline.state.capitalize()}. {headline.reason}"

@@ -11,6 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from surrogate.errors import InputError
 from surrogate.figures.style import BLUE, FONT, INK
 from surrogate.files import atomic_path
 
@@ -97,6 +98,12 @@ def render_page(title: str, sections: Iterable[Section]) -> str:
         f"<style>{STYLE_SHEET}</style><script>{get_plotlyjs()}</script></head>"
         f"<body><h1>{_text(title)}</h1><nav>{''.join(links)}</nav>{''.join(body)}</body></html>"
     )
+
+
+def check_page_name(path: Path) -> None:
+    """Refuse a name under which a page could replace a table or a model."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"{path}: a report is one HTML file. Give a name that ends in .html.")
 
 
 def write_page(path: Path | str, title: str, sections: Iterable[Section]) -> Path:

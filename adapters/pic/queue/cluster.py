@@ -1,7 +1,6 @@
 """The executor for more than one machine: a Dask scheduler, or Slurm through dask-jobqueue."""
 
 import hashlib
-import ipaddress
 import logging
 import shutil
 from concurrent.futures import Future
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, FilePath, PositiveInt
 
+from adapters.link.address import is_loopback
 from adapters.pic.queue.executors import Executor, ExecutorLost
 from adapters.pic.queue.pool import WorkerPool
 from adapters.pic.queue.result import Result
@@ -162,16 +162,9 @@ def _checked_address(scheduler: str, tls: Tls | None) -> str:
     parts = urlsplit(address)
     if tls and parts.scheme != "tls":
         raise InputError(f"With [tls], the scheduler's address starts with tls://, not {address}.")
-    if not tls and not (parts.scheme == "tcp" and _is_loopback(parts.hostname or "")):
+    if not tls and not (parts.scheme == "tcp" and is_loopback(parts.hostname or "")):
         raise InputError(
             f"The Dask scheduler {address} needs TLS: only tcp:// on this computer goes without. "
             "Start it with TLS, and name ca, cert and key under [tls] in the queue file."
         )
     return address
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
