@@ -23,6 +23,8 @@ from adapters.pic.queue.device import PicQueue
 from adapters.pic.queue.executors import LocalExecutor
 from benchmarks.store import save
 from loopctl.campaign.campaign import Campaign
+from loopctl.campaign.file import CampaignFile
+from loopctl.optimiser import Optimiser
 from loopctl.record.reader import Record
 from surrogate.ensemble import Ensemble
 from surrogate.tables import read_table
@@ -44,6 +46,13 @@ def true_optimum(laser: VirtualLaser) -> tuple[dict[str, float], float]:
         polish=False,
     )
     return dict(zip(KNOBS, found.x, strict=True)), -found.fun
+
+
+def admits(tables: dict[str, Any], model: Path, setting: dict[str, float]) -> bool:
+    """The gate's verdict on knobs, mapped as the campaign maps them: with no hidden offsets."""
+    file = CampaignFile.parse(tables | {"prior": tables["prior"] | {"model": str(model)}})
+    inputs = Optimiser(file).physics_inputs(setting)
+    return bool(Ensemble.load(model).predict(inputs)["in_distribution"].item())
 
 
 def run(folder: Path, prior: Path, seed: int, address: str | None) -> dict[str, Any]:
@@ -72,7 +81,8 @@ def run(folder: Path, prior: Path, seed: int, address: str | None) -> dict[str, 
     return {
         "share_of_optimum": shares,
         "a0_at_optimum": round(at_optimum["a0"][0], 1),
-        "optimum_admitted_before_after": [
+        "optimum_admitted_before_after": [admits(tables, model, optimum) for model in models],
+        "true_inputs_admitted_before_after": [
             Ensemble.load(model).predict(at_optimum)["in_distribution"].item() for model in models
         ],
         "simulations": sum("inputs" in event for event in events),

@@ -13,6 +13,7 @@ from adapters.protocol import Declaration
 from loopctl.learning.lesson import Lesson
 from loopctl.learning.pooling import require_poolable
 from loopctl.learning.survey import Survey, Tried
+from loopctl.optimiser.prior import load_ensemble
 from loopctl.optimiser.space import Floats, Space, overlay
 from loopctl.problem import Decision, Observation, Problem, Recommendation
 from surrogate.ensemble import Ensemble
@@ -221,7 +222,7 @@ def _load_base(problem: Problem) -> Ensemble | None:
     assert problem.learn
     if problem.learn.extend is None:
         return None
-    base = Ensemble.load(None if problem.learn.extend == "shipped" else problem.learn.extend)
+    base = load_ensemble(problem.learn.extend)
     if missing := [name for name in base.inputs if name not in problem.setting_names]:
         raise InputError(
             f"learn.extend: that model needs {', '.join(missing)}. Add each as a knob or constant."

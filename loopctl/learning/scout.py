@@ -6,7 +6,6 @@ import queue
 import secrets
 import threading
 import time
-from collections import deque
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,8 +15,10 @@ from pydantic import BaseModel, Field
 
 from adapters.link.client import Link
 from adapters.protocol import NEVER_FIRED, Report, Status
+from loopctl.learning.clouds import rejected_cases
 from loopctl.learning.pooling import require_poolable
 from loopctl.learning.trainer import Trainer
+from loopctl.optimiser.prior import load_ensemble
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
 from surrogate.files import atomic_path
@@ -77,7 +78,7 @@ class Scout:
         if prior is None:
             raise InputError("A queue is attached to improve the prior. Add a [prior] section.")
         self._optimiser, self._max_runs = optimiser, max_runs
-        self._base = Ensemble.load(None if prior.model == "shipped" else prior.model)
+        self._base = load_ensemble(prior.model)
         self._path = Path(folder) / "simulations.json"
         self._models = Path(folder).resolve() / "models"
         self._ledger = ledger = self._load()
@@ -90,7 +91,7 @@ class Scout:
         except BaseException:
             self._link.close()
             raise
-        self._wishes: deque[dict[str, float]] = deque(maxlen=REJECTS_AT_ONCE)
+        self._rejects: list[dict[str, float]] = []  # the loop fills it, and the thread empties it
         self._events: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._next_ask_s = 0.0
         self._trainer = Trainer()
@@ -139,9 +140,8 @@ class Scout:
         """Pass on the promising rejects, swap in a retrained ensemble, and tell what is new."""
         if (now_s := time.monotonic()) >= self._next_ask_s and not self._is_spent:
             self._next_ask_s = now_s + ASK_EVERY_S
-            if not self._wishes:
-                rejects = self._optimiser.promising_rejects(REJECTS_AT_ONCE)
-                self._wishes.extend([self._optimiser.physics_inputs(each) for each in rejects])
+            if not self._rejects:
+                self._rejects = self._optimiser.promising_rejects(REJECTS_AT_ONCE)
         if self._events.empty():
             return None
         event = self._events.get()
@@ -153,6 +153,15 @@ class Scout:
     def _is_spent(self) -> bool:
         ledger = self._ledger
         return len(ledger.runs) + len(ledger.failed) + len(ledger.open) >= self._max_runs
+
+    @property
+    def _may_order(self) -> bool:
+        """Many workers would spend the whole budget before a model could say where it is needed."""
+        ledger = self._ledger
+        known = ledger.learned if self._job else self._taught
+        unknown = len(ledger.runs) + len(ledger.open) - known
+        has_room = unknown < max(REJECTS_AT_ONCE, self._max_runs / 4)
+        return has_room and bool(self._link.free) and not self._is_spent
 
     def _serve(self) -> None:
         try:
@@ -186,9 +195,15 @@ class Scout:
 
     def _order(self) -> None:
         ledger = self._ledger
-        while self._wishes and self._link.free and not self._is_spent:
-            wish = {**self._base.constants, **self._wishes.popleft()}
-            inputs = {name: float(wish[name]) for name in self._declaration.knobs}
+        if not (self._rejects and self._may_order):
+            return
+        rejects, self._rejects = self._rejects, []
+        rng = np.random.default_rng(ledger.ordered)
+        for case in rejected_cases(self._optimiser.scene, rejects, rng):
+            if not self._may_order:
+                break
+            values = self._base.constants | dict(zip(self._base.inputs, case, strict=True))
+            inputs = {name: float(values[name]) for name in self._declaration.knobs}
             if self._declaration.objection(inputs, {}) or not self._is_new(inputs):
                 continue
             shot_id, ledger.ordered = ledger.ordered, ledger.ordered + 1

@@ -7,6 +7,7 @@ import pytest
 
 from adapters.link.device import FunctionDevice
 from adapters.link.server import Server
+from adapters.pic.case import CORE_BOX
 from loopctl.learning.scout import Scout
 from loopctl.optimiser import Optimiser
 from loopctl.problem import Observation, Problem
@@ -35,13 +36,15 @@ def problem(tmp_path_factory):
     )
 
 
-def simulator(folder, cases, repeatable=True):
+def simulator(folder, cases, **declared):
     def simulate(case):
         cases.append(case)
         return {"y": truth(**case)}
 
     knobs = dict.fromkeys("xz", (0, 9))
-    device = FunctionDevice(simulate, knobs=knobs, window=4, repeatable=repeatable)
+    device = FunctionDevice(
+        simulate, **{"knobs": knobs, "window": 4, "repeatable": True} | declared
+    )
     return Server(device, "tcp://127.0.0.1:0", folder / "journal")
 
 
@@ -76,6 +79,18 @@ def test_the_gate_opens_at_an_optimum_outside_it_and_stays_open_on_resuming(prob
         scout.close()
     assert Ensemble.load(event["folder"]).domain["x"][1] > 1.35
     assert len(cases) == simulated
+
+
+def test_a_queue_of_another_code_is_not_attached(tmp_path):
+    knobs = {name: {"min": low, "max": high} for name, (low, high, _) in CORE_BOX.items()}
+    goal = {"outcomes": {"e_max_mev": {}}, "goals": [{"maximize": "e_max_mev"}]}
+    optimiser = Optimiser(Problem.parse({"knobs": knobs, "prior": {}, **goal}))
+    limits = dict.fromkeys(CORE_BOX, (0, 999))
+    with (
+        simulator(tmp_path, [], knobs=limits, solver="warpx 2d") as server,
+        pytest.raises(InputError, match="runs 'warpx 2d'"),
+    ):
+        Scout(optimiser, server.address, tmp_path)
 
 
 def test_a_real_machine_is_not_taken_for_a_simulator(problem, tmp_path):
