@@ -76,13 +76,15 @@ class Findings:
         log = self.log
         shots = np.unique(np.concatenate([p.shots for p in self.walk.predictions.values()]))
         table = pd.DataFrame(log.setpoints[shots], shots, list(log.problem.knobs))
-        table.insert(0, "shot", log.numbers[shots], allow_duplicates=True)
         for name, predictions in self.walk.predictions.items():
             table[name] = log.outcomes[name][shots]
             for suffix, values in zip(("", "_lo", "_hi"), predictions.in_units(), strict=True):
                 table[f"{name}_predicted{suffix}"] = pd.Series(values, predictions.shots)
-            if self.walk.gate:
-                table["admitted"] = pd.Series(predictions.admitted, predictions.shots)
+        # As in an export, a user's name that is one of ours gets an underscore.
+        table = table.rename(columns={name: f"{name}_" for name in ("shot", "admitted", "dead")})
+        table.insert(0, "shot", log.numbers[shots])
+        if self.walk.gate:
+            table["admitted"] = pd.Series(predictions.admitted, predictions.shots)
         return table.assign(dead=self.walk.dead[shots])
 
 

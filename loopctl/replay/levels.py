@@ -12,6 +12,7 @@ _CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
 _WIDEST_LEVEL = 0.05  # of the range
 _SURELY_JITTER = 0.002  # of the range
 _SURELY_A_SCAN = 4  # levels
+_STRAY_SPANS = 20
 
 
 def intended(values: Floats, table: pd.DataFrame) -> Floats:
@@ -76,6 +77,15 @@ def _spans_decades(lowest: Floats) -> bool:
     recur = len(np.unique(lowest)) <= len(lowest) / 2
     lopsided = len(lowest) >= 8 and np.median(lowest) < 0.1 * most
     return bool((least >= 0 and lopsided) or (least > 0 and recur and most > 1.5 * least))
+
+
+def strays(values: Floats) -> NDArray[np.bool_]:
+    """One or two values, such as a slip or -9999, beside which the whole scan would be a dot."""
+    low, high = np.quantile(values, [0.05, 0.95], method="nearest")
+    far = np.abs(values - np.clip(values, low, high)) > _STRAY_SPANS * (high - low)
+    # More of them are the first, wide steps of a search that has since closed in.
+    are_few = len(np.unique(values[far])) <= 2 and len(np.unique(values[~far])) >= _SURELY_A_SCAN
+    return np.asarray(far & are_few)
 
 
 def distinct_rows(rows: Floats) -> tuple[Floats, Indices]:

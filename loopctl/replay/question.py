@@ -11,12 +11,12 @@ import pandas as pd
 from loopctl.campaign.file import Adapter, CampaignFile
 from loopctl.problem import Problem
 from loopctl.problem.problem import MAX_KNOBS
-from loopctl.replay.levels import intended
+from loopctl.replay.levels import intended, strays
 from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers, worded_settings
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
 from surrogate.scale import input_scale, output_scale
-from surrogate.tables import find_columns, find_header, has_column, plain_name
+from surrogate.tables import find_columns, find_header, has_column, place, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -176,12 +176,20 @@ def _ranges(
         values = find_columns(table, [header])[header].to_numpy()
         if not np.isfinite(values).any():
             raise InputError(f"{table.attrs['source']}: column {header!r} is empty. Leave it out.")
+        rows = table.index[np.isfinite(values)]
         values = intended(values[np.isfinite(values)], table)
         low, high = float(values.min()), float(values.max())
         if low == high:
             tables["constants"][name] = low
         elif header in chosen:
             is_log = low > 0 and input_scale(name, values).log and high > 10 * low
+            if not is_log and (stray := strays(values)).any():
+                low, high = float(values[~stray].min()), float(values[~stray].max())
+                logger.warning(
+                    "%s, %s: %s = %g lies far from the others, so the search keeps to %g to %g.",
+                    *(table.attrs["source"], place(table, rows[stray.argmax()]), name),
+                    *(values[stray][0], low, high),
+                )
             tables["knobs"][name] = {"min": low, "max": high, "log": is_log}
         else:
             tables["context"][name] = {"min": low, "max": high}

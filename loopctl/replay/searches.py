@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
 from loopctl.optimiser import Optimiser
 from loopctl.problem import Observation, Problem
@@ -64,7 +65,9 @@ class Trial:
         """Medians with the range of the middle 80% of runs; a mean with its 95% interval."""
         low, middle, high = np.quantile(self.shots_to_best, [0.1, 0.5, 0.9], method="inverted_cdf")
         totals, runs = self.regret.sum(axis=1), len(self.regret)
-        margin = 1.96 * totals.std(ddof=1) / np.sqrt(runs) if runs > 1 else 0.0
+        margin = (
+            stats.t.ppf(0.975, runs - 1) * totals.std(ddof=1) / np.sqrt(runs) if runs > 1 else 0.0
+        )
         return {
             "runs": runs,
             "found": float(np.mean(self.shots_to_best <= self.regret.shape[1])),

@@ -53,10 +53,13 @@ def _goals_text(goals: Mapping[str, Estimate]) -> str:
 def overview(findings: Findings) -> list[Block]:
     log, best = findings.log, findings.recommendation
     unused = f" {log.rows - len(log):,} are not used." * (log.rows > len(log))
+    means = findings.walk.settings.goal.mean
+    is_flat = len(np.unique(means[np.isfinite(means)])) == 1
     return [
         f"The log has {log.rows:,} shots, at {len(findings.walk.settings):,} settings. "
         f"{findings.measured:,} were measured.{unused}",
-        f"Best setting: {setting_text(best.setting, log.problem)}.",
+        f"Best setting: {setting_text(best.setting, log.problem)}."
+        + " But no setting was measured to be better than another." * is_flat,
         f"There, with its 95% interval: {_goals_text(best.goals)}."
         + " It probably breaks a constraint, as do all the others." * (not best.feasible),
     ]

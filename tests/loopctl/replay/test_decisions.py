@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from loopctl import InputError, train
 from loopctl.learning import scout
-from loopctl.optimiser import planner
+from loopctl.optimiser import Optimiser, planner
 from loopctl.optimiser.chooser import Chooser
 from loopctl.record.reader import Record
 from loopctl.replay.decisions import repeat_decisions
@@ -59,8 +59,23 @@ def scout_that_brings(model, campaign_folder):
     return ReadyScout
 
 
+def note_each_plans_means(patch, means):
+    adopt = Optimiser.adopt
+
+    def adopt_and_note(optimiser, plan):
+        adopt(optimiser, plan)
+        means.append(plan.candidates.outlook.means()["e_max_mev"].tobytes())
+
+    patch.setattr(Optimiser, "adopt", adopt_and_note)
+
+
 @pytest.fixture(scope="module")
-def campaign(tmp_path_factory):
+def live_means():
+    return []
+
+
+@pytest.fixture(scope="module")
+def campaign(tmp_path_factory, live_means):
     """The model is swapped in the first run, and an operator declines shots in the second."""
     folder = tmp_path_factory.mktemp("decisions")
     for name, runs in (("model", 150), ("extended", 200)):
@@ -71,6 +86,7 @@ def campaign(tmp_path_factory):
     answers = cycle([False, True, True])
     with pytest.MonkeyPatch.context() as patch, threadpool_limits(2, "blas"):
         patch.setattr(scout, "Scout", scout_that_brings(folder / "extended", folder / "run"))
+        note_each_plans_means(patch, live_means)
         unused = {"address": "tcp://127.0.0.1:1"}
         first = run_campaign(folder / "run", 10_000, watch, prior=prior, simulator=unused)
         stoppers[0].join()
@@ -81,14 +97,17 @@ def campaign(tmp_path_factory):
     return resumed
 
 
-def test_every_decision_is_repeated_to_the_last_digit_with_no_fit(campaign, monkeypatch):
+def test_every_decision_is_repeated_to_the_last_digit_with_no_fit(
+    campaign, live_means, monkeypatch
+):
     with Record(campaign.folder) as record:
         assert len(models_planned_with(record)) == 2
         assert any(result.declined for result in record.results())
     monkeypatch.delattr(planner, "make_plan")
+    note_each_plans_means(monkeypatch, means := [])
     with threadpool_limits(2, "blas"):  # threads of the user's would round otherwise
         found = repeat_decisions(campaign.folder)
-    assert found.same == found.decisions >= 60
+    assert found.same == found.decisions >= 60 and means == live_means
     assert found.plans > 3  # more than those at the resumption and at each run's end
     assert found.best.setting == campaign.status()["best"]
     assert found.best.goals["e_max_mev"]._asdict() == campaign.status()["goals"]["e_max_mev"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopctl import InputError, Problem, read_table, write_table
-from loopctl.replay.levels import levels
+from loopctl.replay.levels import levels, strays
 from loopctl.replay.log import observations_from, shot_log
 from loopctl.replay.question import problem_of_log
 from tests.loopctl.replay.logs import scan
@@ -56,6 +56,12 @@ def test_jittering_readbacks_are_grouped_in_any_unit_and_order(seed, jitter, uni
 )
 def test_settings_that_really_differ_stay_apart(values):
     np.testing.assert_allclose(levels(values), values, atol=1e-6)
+
+
+def test_the_first_steps_of_a_search_that_has_closed_in_are_no_strays():
+    near = np.random.default_rng(0).normal(0.3, 1e-3, 200)
+    assert not strays(np.append([0.9, 0.1, 0.6, 0.75], near)).any()
+    assert np.flatnonzero(strays(np.append(-9999, near))).tolist() == [0]
 
 
 def test_bookkeeping_and_other_readings_are_not_taken_for_knobs(as_log):

@@ -136,6 +136,15 @@ def test_a_stage_far_from_zero_is_reported_with_the_digits_that_it_needs(tmp_pat
     assert "z_um = 102.325," in as_text(replay_log(tmp_path / "log.csv", "n_protons", seeds=0))
 
 
+def test_a_stray_knob_value_is_named_and_does_not_move_the_answer(tmp_path, caplog):
+    log = scan(burst=2).rename(columns={"z_um": "shot"})  # and a name of the report's own
+    log.loc[3, "shot"] = -9999
+    write_table(log, tmp_path / "log.csv")
+    found = replay_log(tmp_path / "log.csv", "n_protons", knobs=["shot", "gdd_fs2"], seeds=0)
+    assert found.best == {"shot": 25, "gdd_fs2": 0} and "line 5: shot = -9999" in caplog.text
+    assert found.shot_table().set_index("shot").loc[4, "shot_"] == -9999
+
+
 def test_names_in_a_log_stay_text_on_the_page(tmp_path):
     name = "<img src=x onerror=alert>"
     write_table(scan(burst=1).rename(columns={"z_um": name}), tmp_path / "log.csv")
