@@ -33,6 +33,7 @@ from surrogate.examples import (
     tables_of,
 )
 from surrogate.features import CUTOFF, InputMap, applicable_features
+from surrogate.recall import runs_with_spectra
 from surrogate.scalar_training import ENOUGH_CALIBRATION_ROWS, Effort, fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
@@ -189,8 +190,8 @@ def extend(
 ) -> Ensemble:
     """The model retrained on its own runs and on further ones of the same kind.
 
-    The domain and the gate grow to take in the new runs. The spectrum's shape is kept as it is.
-    `options` go to `train`.
+    The domain and the gate grow to take in the new runs. The spectrum's shape is learned anew
+    if enough of them have one, and otherwise kept. `options` go to `train`.
     """
     if "fine_tunes" in ensemble.card.provenance:
         raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
@@ -202,13 +203,21 @@ def extend(
         )
     new = read_examples(frame, ensemble.inputs, ensemble.outputs)
     new = new.where(new.split <= CALIBRATION)
-    rows = pd.concat([ensemble.runs(), new.frame()], ignore_index=True)
+    old, added = ensemble.runs(), new.frame()
+    if ensemble.has_spectrum and has_spectra(frame):
+        spectra = read_spectra(frame).loc[new.labels].dropna()
+        if len(spectra) >= MIN_SPECTRA:
+            old = runs_with_spectra(ensemble, np.random.default_rng(seed))
+            added["energy_mev"] = spectra.map(lambda spectrum: spectrum.energy_mev)
+            added["spectrum"] = spectra.map(lambda spectrum: spectrum.values)
+    rows = pd.concat([old, added], ignore_index=True)
     rows = rows.drop_duplicates([*ensemble.inputs, *ensemble.outputs])
-    grown = train(rows, None, None, False, seed, effort, progress, start=ensemble, **options)
+    grown = train(rows, None, None, True, seed, effort, progress, start=ensemble, **options)
     tables = [*ensemble.card.provenance.get("tables", []), describe_table(frame)]
     provenance = grown.card.provenance | {"tables": tables, "extends": ensemble.hash}
-    shape = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
-    return Ensemble(grown.card, grown.arrays | shape).described(provenance=provenance)
+    kept = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
+    arrays = grown.arrays if grown.has_spectrum else grown.arrays | kept
+    return Ensemble(grown.card, arrays).described(provenance=provenance)
 
 
 def plan_effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:

@@ -33,8 +33,10 @@ class Lesson:
             if self.runs.empty:
                 return self.base
             unmeasured = {name: np.nan for name in self.base.outputs if name not in self.runs}
-            effort = "normal" if final else "low"
-            return extend(self.base, self.runs.assign(**unmeasured), self.seed, effort)
+            runs = self.runs.assign(**unmeasured)
+            if final:
+                return extend(self.base, runs, self.seed, "normal")
+            return extend(self.base, runs.drop(columns="spectrum", errors="ignore"), self.seed)
         return train(self.runs, self.inputs, self.outputs, final, self.seed)
 
     def survey(self, ensemble: Ensemble) -> Survey:

@@ -58,6 +58,22 @@ def test_extending_opens_the_gate_at_the_new_runs_only_and_forgets_nothing(toy_m
     assert grown.has_spectrum
 
 
+def test_extending_learns_the_shape_of_new_spectra_and_keeps_the_old(toy_model):
+    def flat(count, seed):
+        """Far from the old runs, and with no exponential fall at all."""
+        runs = toy.runs(count, seed, spectra=True).assign(tau_fs=np.linspace(100, 140, count))
+        heights = runs.flux_per_m2 / (runs.e_max_mev - 1)
+        return runs.assign(spectrum=[np.full(80, height) for height in heights])
+
+    def log_error(model, runs):
+        energy, truth = (np.stack(runs[name])[:, 10:70] for name in ("energy_mev", "spectrum"))
+        return np.median(abs(model.spectra(runs[toy.INPUTS], energy).centre - np.log(truth)))
+
+    grown, old = extend(toy_model, flat(60, 1)), toy.runs(40, 3, spectra=True)
+    assert log_error(grown, flat(40, 2)) < log_error(toy_model, flat(40, 2)) / 3
+    assert log_error(grown, old) < 0.15
+
+
 def test_runs_of_another_laser_do_not_extend_a_model(toy_model):
     with pytest.raises(InputError, match=r"wavelength_um differs from 0\.8"):
         extend(toy_model, toy.runs(8, seed=1).assign(wavelength_um=1.053))
