@@ -27,13 +27,15 @@ from surrogate.tables import read_table
 LEARNED_RUNS = 600
 # Medians. A change of numerics acts like a new seed, and seeds differ by less than this.
 TOLERANCES = {CUTOFF: 0.06, FLUX: 0.04}
+# A median is blind to a change in one corner of the box, and no seed moves a cutoff so far.
+LARGEST_CUTOFF_RATIO = 1.5
 
 Progress = Callable[[str, int, int], None]
 """Called with a data set's name, the runs done, and the runs in all."""
 
 
 def make_datasets(
-    names: Sequence[str] = tuple(dataset.PATHS),
+    names: Sequence[str],
     root: Path | str = ".",
     runs: Path | str = "dataset-runs",
     cases: int = 4096,
@@ -98,7 +100,7 @@ def learn_wide_box(core: Path, executor: Executor, runs: Path, progress: Progres
 
 
 def check_datasets(
-    names: Sequence[str] = tuple(dataset.PATHS),
+    names: Sequence[str],
     root: Path | str = ".",
     sample: int = 40,
     progress: Progress = lambda *_: None,
@@ -123,7 +125,13 @@ def check_datasets(
         }
         changes = {outcome: float(np.median(abs(ratio - 1))) for outcome, ratio in ratios.items()}
         holds = all(changes[outcome] <= TOLERANCES[outcome] for outcome in changes)
-        findings[name] = {"runs": len(stored), "median_change": changes, "holds": holds}
+        is_near = ratios[CUTOFF].between(1 / LARGEST_CUTOFF_RATIO, LARGEST_CUTOFF_RATIO)
+        findings[name] = {
+            "runs": len(stored),
+            "median_change": changes,
+            "far_off": stored["case"][~is_near].tolist(),
+            "holds": holds and bool(is_near.all()),
+        }
     return findings
 
 

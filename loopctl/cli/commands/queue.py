@@ -66,7 +66,7 @@ def import_command(
 @app.command(rich_help_panel="Simulation")
 def dataset(
     names: Annotated[
-        list[str] | None, typer.Argument(help="core, wide or laser.", show_default="all three")
+        list[str] | None, typer.Argument(help="core, wide or laser.", show_default="core wide")
     ] = None,
     check: Annotated[
         int | None,
@@ -88,7 +88,7 @@ def dataset(
     from adapters.pic.dataset import PATHS
     from loopctl.learning.datasets import check_datasets, make_datasets
 
-    names = names or list(PATHS)
+    names = names or ["core", "wide"]
     where = {"path": queue, "workers": workers, "scheduler": scheduler}
     with progress_bars() as show:
         if check is None:
@@ -98,11 +98,13 @@ def dataset(
     if check is None:
         emit(sizes, as_json, "\n".join(f"{root / PATHS[n]}: {sizes[n]} runs" for n in sizes))
         return
-    lines = [
-        f"{name}: {'holds' if found['holds'] else 'DIFFERS'}. Median change in {found['runs']} "
-        f"runs: {', '.join(f'{key} {value:.1%}' for key, value in found['median_change'].items())}"
-        for name, found in findings.items()
-    ]
+    lines = []
+    for name, found in findings.items():
+        changes = ", ".join(f"{key} {value:.1%}" for key, value in found["median_change"].items())
+        lines.append(
+            f"{name}: {'holds' if found['holds'] else 'DIFFERS'}. Median change in {found['runs']} "
+            f"runs: {changes}. Cases far off: {', '.join(map(str, found['far_off'])) or 'none'}."
+        )
     emit(findings, as_json, "\n".join(lines))
     if not all(found["holds"] for found in findings.values()):
         raise typer.Exit(1)

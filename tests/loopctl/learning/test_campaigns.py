@@ -65,6 +65,7 @@ def test_a_stored_set_holds_the_solvers_results_and_a_check_sees_a_change(tmp_pa
     assert checked.code == 1
     changes = checked.json["laser"]["median_change"]
     assert changes == pytest.approx({"e_max_mev": 0.5, "flux_per_m2": 0})
+    assert checked.json["laser"]["far_off"] == [plan[0].case]
 
 
 @pytest.mark.parametrize(
