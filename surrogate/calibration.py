@@ -10,6 +10,8 @@ from surrogate.arrays import Array, Floats, namespace
 
 LEVEL = 0.95
 _ENOUGH_REPEATS = 20
+# Disagreement is blind to holes. Allowing it more leaves the rejections to distance, which is not.
+_DISAGREEMENT_ALLOWED = 2.0
 
 
 @dataclass(frozen=True)
@@ -143,7 +145,7 @@ def calibrate(held: HeldOut, novelty: Floats, rejected_share: float) -> dict[str
         upper_quantile(ratio, 0.5 * rejected_share, held.log_density) + 1e-12
         for ratio in (held.disagreement / noise).T
     ]
-    weights["tolerance"] = np.array(tolerance, np.float32)
+    weights["tolerance"] = _DISAGREEMENT_ALLOWED * np.array(tolerance, np.float32)
     spread = gate_spread(held.disagreement, noise, novelty, weights)
     threshold = upper_quantile(spread, rejected_share, held.log_density)
     # A few stray held-out runs must not open the gate to settings far beyond the domain.

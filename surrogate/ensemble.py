@@ -17,15 +17,14 @@ from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMa
 from surrogate.gate import Gate
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scalars import Belief, ScalarBranches
-from surrogate.spectrum import LOWEST_SPEED, SpectrumBranch, SpectrumForecast, fusion
+from surrogate.spectrum import COARSE_SPEEDS, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model, weights_path
 from surrogate.tables import find_columns, has_column, place
 
 logger = logging.getLogger(__name__)
 
 ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
-_CHUNK_ROWS, _CHUNK_SPECTRA = 256, 16
-_PREDICTED_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400)
+_CHUNK_ROWS, _CHUNK_SPECTRA, _CHUNK_COARSE_CURVES = 256, 16, 512
 _BY_MEMBER = ("networks.", "spectrum.router.", "spectrum.experts.")
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
 
@@ -158,11 +157,12 @@ class Ensemble:
         def by_row(rows: Array) -> tuple[Array]:
             cutoff, flux = self.cutoff_and_flux(self.members(rows))
             components, height, _ = branch.shapes(self.input_map.expand(rows))
-            logged = branch.place(branch.curves(components), height, cutoff, flux, energy)
+            curves = branch.curves(components, coarse=True)
+            logged = branch.place(curves, height, cutoff, flux, energy)
             return (xp.exp(xp.clip(logged + fusion(energy, cutoff), None, 80.0)).swapaxes(0, 1),)
 
         if xp is np:
-            return in_chunks(by_row, x, _CHUNK_SPECTRA)[0].swapaxes(0, 1)
+            return in_chunks(by_row, x, _CHUNK_COARSE_CURVES // self.size)[0].swapaxes(0, 1)
         return xp.cat([by_row(rows)[0] for rows in x.split(256)]).swapaxes(0, 1)
 
     def spectra(self, x: Array, energy_mev: Array) -> SpectrumForecast:
@@ -259,7 +259,7 @@ class Ensemble:
 
     def _spectrum_columns(self, x: Floats, belief: Belief, level: float) -> dict[str, list[Floats]]:
         reach = np.exp(self.cutoff_and_flux(self.interval(belief, level)[1])[0])
-        forecast = self.spectra(x, 1.05 * reach[:, None] * _PREDICTED_SPEEDS**2)
+        forecast = self.spectra(x, 1.05 * reach[:, None] * COARSE_SPEEDS**2)
         curves = (forecast.energy_mev, forecast.values(), *forecast.band(level))
         names = ("energy_mev", "spectrum", "spectrum_lo", "spectrum_hi")
         return {name: list(curve) for name, curve in zip(names, curves, strict=True)}

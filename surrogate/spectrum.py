@@ -30,6 +30,9 @@ LOWEST_SPEED = 0.03
 SPEEDS = np.linspace(LOWEST_SPEED, 1.0, BINS)
 """The bins, as sqrt(energy / cutoff): the share of the fastest proton's speed."""
 
+COARSE_SPEEDS = np.linspace(LOWEST_SPEED, 1.0, 400, dtype=np.float32)
+"""Fewer bins, which still resolve a predicted shape."""
+
 FUSION_WIDTH = 0.002  # of the sigmoid, as a share of the cutoff
 _QUADRATURE_POINTS = 96
 _TIE_FROM_MEV, _TIE_BY_MEV = 1.1, 1.5  # nearer the threshold, flux says little about the height
@@ -42,7 +45,9 @@ def at_speeds(curves: Array, speeds: Array) -> Array:
     below = xp.clip(xp.floor(xp.nan_to_num(position)), 0, last - 1)
     if xp is np:
         index = below.astype(np.intp)
-        low, high = (np.take_along_axis(curves, index + i, -1) for i in (0, 1))
+        # One flat index is several times faster than `take_along_axis`.
+        index = index + np.arange(0, curves.size, last + 1).reshape(*curves.shape[:-1], 1)
+        low, high = curves.take(index), curves.take(index + 1)
     else:
         low, high = (xp.take_along_dim(curves, below.long() + i, -1) for i in (0, 1))
     return low + (position - below) * (high - low)
@@ -119,7 +124,11 @@ class SpectrumBranch:
 
     def __init__(self, arrays: Mapping[str, Floats]) -> None:
         nodes = (np.arange(_QUADRATURE_POINTS, dtype=np.float32) + 0.5) / _QUADRATURE_POINTS
-        self.weights = Weights({**arrays, "nodes": nodes})
+        coarse = {
+            "coarse_mean": at_speeds(arrays["mean"], COARSE_SPEEDS),
+            "coarse_basis": at_speeds(arrays["basis"], COARSE_SPEEDS[None]),
+        }
+        self.weights = Weights({**arrays, **coarse, "nodes": nodes})
         self.floor = float(arrays["floor"][0])
         self.follows_flux = bool(arrays["follows_flux"][0])
 
@@ -130,11 +139,12 @@ class SpectrumBranch:
         height = w["height"][0] + w["height"][1] * heads[..., -2]
         return decode(w, heads[..., :-2]), height, heads[..., -1]
 
-    def curves(self, components: Array) -> Array:
-        """`[..., c]` components to `[..., BINS]` shapes."""
+    def curves(self, components: Array, coarse: bool = False) -> Array:
+        """`[..., c]` components to `[..., b]` shapes, at `SPEEDS` or at `COARSE_SPEEDS`."""
         w = self.weights.like(components)
-        flat = components.reshape(-1, components.shape[-1]) @ w["basis"] + w["mean"]
-        return flat.reshape(*components.shape[:-1], BINS)
+        basis, mean = (w["coarse_basis"], w["coarse_mean"]) if coarse else (w["basis"], w["mean"])
+        flat = components.reshape(-1, components.shape[-1]) @ basis + mean
+        return flat.reshape(*components.shape[:-1], len(mean))
 
     def reconstruct(self, shapes: Floats) -> Floats:
         """`[n, BINS]` shapes, through the encoder and back through the decoder."""

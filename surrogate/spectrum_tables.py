@@ -1,4 +1,4 @@
-"""Spectra as tables hold them, cleaned and put on the model's cutoff-relative axis."""
+"""Spectra as tables hold them, cleaned, with their noise, cutoffs and floor."""
 
 import logging
 from dataclasses import dataclass

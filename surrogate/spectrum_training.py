@@ -5,22 +5,17 @@ the squared error over 2,000 bins equals that over 48 components, at a fortieth 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from surrogate.arrays import Floats, with_prefix
 from surrogate.calibration import fit_variances
 from surrogate.descent import Descent
-from surrogate.ensemble import Ensemble
-from surrogate.examples import Examples
-from surrogate.features import CUTOFF, FLUX, standardisation, standardise
+from surrogate.features import standardisation, standardise
 from surrogate.networks import new_stack
 from surrogate.scalar_training import MEMBERS, Effort, batches, focal_weights, robust_likelihood
-from surrogate.spectra import FLUX_THRESHOLD_MEV
 from surrogate.spectrum import (
     BINS,
     LOWEST_SPEED,
@@ -30,7 +25,8 @@ from surrogate.spectrum import (
     encode,
     mix_experts,
 )
-from surrogate.spectrum_tables import Spectrum, spectrum_floor
+from surrogate.spectrum_runs import SpectrumRuns, follows_flux, normalised_shapes
+from surrogate.spectrum_tables import spectrum_floor
 
 COMPONENTS, LATENT, EXPERTS = 48, 12, 3
 BETA = 3e-4  # the weight of the KL divergence, against the error as a share of the variance
@@ -39,52 +35,6 @@ _PROFILE_KNOTS = 12
 _EXPERT_HIDDEN = (32, 32, 32)
 _AUTOENCODER_RATE, _EXPERT_RATE = 0.01, 0.02
 DECAY = 100.0  # over the number of rows
-
-
-@dataclass(frozen=True)
-class SpectrumRuns:
-    """Runs that have a spectrum."""
-
-    expanded: Floats  # [n, f], from `InputMap.expand`
-    spectra: list[Spectrum]
-    cutoff_mev: Floats
-    flux: Floats  # NaN where it is not known
-
-    @classmethod
-    def of(cls, ensemble: Ensemble, rows: Examples, spectra: "pd.Series") -> "SpectrumRuns":
-        """From rows that all have a shape."""
-        outcomes = dict(zip(rows.outputs, rows.y.T, strict=True))
-        is_usable = FLUX in outcomes and ensemble.scales[FLUX].log
-        flux = outcomes[FLUX] if is_usable else np.full(len(rows.x), np.nan)
-        expanded = ensemble.input_map.expand(rows.x)
-        return cls(expanded, list(spectra.loc[rows.labels]), outcomes[CUTOFF], flux)
-
-
-def count_above(shapes: Floats, speeds_from: Floats | float = 0.0) -> Floats:
-    """The integral of each `[n, BINS]` exp(shape) over energy / cutoff."""
-    counted = np.reshape(speeds_from, (-1, 1)) <= SPEEDS
-    return np.asarray(np.trapezoid(np.exp(shapes) * 2 * SPEEDS * counted, SPEEDS))
-
-
-def normalised_shapes(runs: SpectrumRuns, floor: float) -> tuple[Floats, Floats]:
-    """`[n, BINS]` shapes whose exponentials integrate to one, and their `[n]` ln heights."""
-    shapes = np.array(
-        [
-            spectrum.log_at(cutoff * SPEEDS**2, cutoff, floor) + np.log(cutoff)
-            for spectrum, cutoff in zip(runs.spectra, runs.cutoff_mev, strict=True)
-        ]
-    )
-    height = np.log(count_above(shapes))
-    return (shapes - height[:, None]).astype(np.float32), height
-
-
-def follows_flux(runs: SpectrumRuns, shapes: Floats, height: Floats) -> bool:
-    """Whether the table's flux is the spectrum's integral above the threshold."""
-    known = (runs.flux > 0) & (runs.cutoff_mev > 2 * FLUX_THRESHOLD_MEV)
-    if not known.any():
-        return False
-    above = count_above(shapes[known], np.sqrt(FLUX_THRESHOLD_MEV / runs.cutoff_mev[known]))
-    return bool(np.median(np.abs(np.log(above / runs.flux[known]) + height[known])) < 0.05)
 
 
 def principal_components(

@@ -36,8 +36,9 @@ from surrogate.features import CUTOFF, InputMap, applicable_features
 from surrogate.recall import runs_with_spectra
 from surrogate.scalar_training import ENOUGH_CALIBRATION_ROWS, Effort, fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
+from surrogate.spectrum_runs import SpectrumRuns
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
-from surrogate.spectrum_training import MAX_SPECTRA, SpectrumRuns, calibrate_band, fit_spectrum
+from surrogate.spectrum_training import MAX_SPECTRA, calibrate_band, fit_spectrum
 from surrogate.storage import Card
 from surrogate.tables import find_header
 

@@ -28,6 +28,7 @@ from surrogate.examples import (
     with_blank_outcomes,
 )
 from surrogate.spectrum import SPEEDS, SpectrumBranch, at_speeds
+from surrogate.spectrum_runs import SpectrumRuns, follows_flux, normalised_shapes
 from surrogate.spectrum_tables import (
     has_shape,
     has_spectra,
@@ -35,12 +36,7 @@ from surrogate.spectrum_tables import (
     spectrum_floor,
     with_cutoffs,
 )
-from surrogate.spectrum_training import (
-    SpectrumRuns,
-    calibrate_band,
-    follows_flux,
-    normalised_shapes,
-)
+from surrogate.spectrum_training import calibrate_band
 
 logger = logging.getLogger(__name__)
 

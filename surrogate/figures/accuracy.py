@@ -22,7 +22,7 @@ from surrogate.figures.style import (
     use_log_axis,
 )
 from surrogate.spectrum import SPEEDS, at_speeds
-from surrogate.spectrum_training import SpectrumRuns, normalised_shapes
+from surrogate.spectrum_runs import SpectrumRuns, normalised_shapes
 
 SPECTRUM_LABEL = "dN/dE (per MeV)"
 _MAX_MARKERS = 3000
