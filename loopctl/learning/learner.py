@@ -18,10 +18,10 @@ from loopctl.optimiser.space import Floats, Space, overlay
 from loopctl.problem import Decision, Observation, Problem, Recommendation
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
+from surrogate.training import MIN_SETTINGS
 
 CANDIDATES = 2048
 COST = "cost_s"
-FIRST_LESSON_RUNS = 24
 GROWTH = 1.2  # of the results, from one retraining to the next
 _MAX_DRAWS = 1 << 17
 _NO_CONTEXT = np.empty(0)
@@ -162,7 +162,7 @@ class Learner:
 
     @property
     def lesson_is_due(self) -> bool:
-        first = 4 if self._base else FIRST_LESSON_RUNS
+        first = 4 if self._base else max(MIN_SETTINGS, 2 * self._space.knob_count + 2)
         tried = len(self._tried)
         return self.results >= first and tried >= GROWTH * self._last_lesson_runs + 2
 

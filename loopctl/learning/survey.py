@@ -17,6 +17,8 @@ ELBOW_ROOM = 2.0  # times the median squared gap to a run: where a candidate kee
 UNDETECTED_IMPORTANCE = 0.1
 TOP_SHARE = 0.1
 TOP_IMPORTANCE = 10.0  # of a setting that is surely in the top share, over the others
+# A model of few runs is worst at its highest values, which lie at the edges. There they count more.
+FEW_RUNS, LARGEST_EARLY_BOOST = 64, 5.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Survey:
         chance = _chance_of_success(points, tried_points, tried.succeeded)
         importance = chance.copy()
         if goal.favour_high:
-            importance *= 1 + TOP_IMPORTANCE * self._chance_of_top(goal.favour_high)
+            boost = min(1 + (FEW_RUNS / len(ensemble.runs())) ** 2, LARGEST_EARLY_BOOST)
+            importance *= 1 + boost * TOP_IMPORTANCE * self._chance_of_top(goal.favour_high)
         self._worth = chance
         if goal.per_cost:
             self._worth = chance / _expected_cost(points, tried_points, tried.cost_s)
