@@ -1,5 +1,6 @@
 """What the gate rejects: inside the domain, beyond it, and in regions withheld from training."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from surrogate.tables import read_table
 from surrogate.training import train
 
 POINTS = 2000
-HOLE_RADIUS = 0.22  # in a0 and thickness, as a share of their ranges, around the middle
+HOLE_RADII = (0.22, 0.12)  # as shares of two inputs' ranges, around their middle
 
 
 def in_domain(model: Ensemble, runs: pd.DataFrame) -> dict[str, Any]:
@@ -45,34 +46,40 @@ def beyond_domain(model: Ensemble, ranges: float) -> dict[str, Any]:
     return sides
 
 
-def regions(runs: pd.DataFrame) -> dict[str, "pd.Series"]:
-    """The masks of the runs to withhold."""
-    logs = np.log(runs[["a0", "thickness_um"]])
-    from_middle = (logs - logs.min()) / (logs.max() - logs.min()) - 0.5
-    return {
-        "high a0": runs["a0"] > runs["a0"].quantile(0.75),
-        "transparent": runs["transmission"] > REGIME_EDGES[1],
-        "interior hole": (from_middle**2).sum(axis=1) < HOLE_RADIUS**2,
+def holes(model: Ensemble, runs: pd.DataFrame, radius: float) -> dict[str, Any]:
+    """Withhold a disc in each pair of inputs in turn, and pool the counts."""
+    unit = model.input_map.to_unit(model.settings(runs))
+    from_middle = pd.DataFrame((unit - unit.min(0)) / np.ptp(unit, axis=0) - 0.5, runs.index)
+    from_middle.columns = pd.Index(model.inputs)
+    each = {
+        " and ".join(pair): withheld(runs, (from_middle[list(pair)] ** 2).sum(axis=1) < radius**2)
+        for pair in combinations(model.inputs, 2)
     }
+    table = pd.json_normalize(list(each.values()))
+    counts = table.filter(like="large_errors")
+    pooled = table.drop(columns=counts.columns).mean().to_dict() | counts.sum().to_dict()
+    return {"pooled": pooled, "each": each}
 
 
-def withheld(runs: pd.DataFrame, region: "pd.Series", judged_split: str = "test") -> dict[str, Any]:
+def withheld(runs: pd.DataFrame, region: "pd.Series") -> dict[str, Any]:
     """Train without a region, and judge all its runs against the in-domain test runs."""
-    model = train(runs[~region], spectra=False)
-    known, unknown = runs[~region & (runs["split"] == judged_split)], runs[region]
+    model = train(runs[~region & (runs["split"] != "test")], spectra=False)
+    known, unknown = runs[~region & (runs["split"] == "test")], runs[region]
 
     def errors(rows: pd.DataFrame) -> Any:
         truth = [on_scale(model, k, rows[name].to_numpy()) for k, name in enumerate(model.outputs)]
         return model.mean(model.settings(rows)) - np.stack(truth, 1)
 
     inside, outside = (model.gate.judge(model.settings(rows)) for rows in (known, unknown))
-    large = np.abs(errors(unknown)) > 3 * np.sqrt((errors(known) ** 2).mean(0))
+    known_rms, unknown_rms = (np.sqrt((errors(rows) ** 2).mean(0)) for rows in (known, unknown))
+    large = np.abs(errors(unknown)) > 3 * known_rms
     pairs = len(known) * len(unknown)
     return {
         "runs": len(unknown),
         "rejected": 1 - outside.admitted.mean(),
         "in_domain_rejected": 1 - inside.admitted.mean(),
         "auroc": mannwhitneyu(outside.spread, inside.spread).statistic / pairs,
+        "rms_over_in_domain": dict(zip(model.outputs, unknown_rms / known_rms, strict=True)),
         "large_errors": {
             name: {"runs": mask.sum(), "rejected": (mask & ~outside.admitted).sum()}
             for name, mask in zip(model.outputs, large.T, strict=True)
@@ -89,7 +96,9 @@ def main() -> None:
         "in_domain_rejected": {name: in_domain(model, runs) for name, runs in tables.items()},
         "quarter_range_outside": beyond_domain(model, 0.25),
         "full_range_outside": beyond_domain(model, 1.0),
-        "withheld": {name: withheld(core, region) for name, region in regions(core).items()},
+        "high_a0": withheld(core, core["a0"] > core["a0"].quantile(0.75)),
+        "transparent": withheld(core, core["transmission"] > REGIME_EDGES[1]),
+        "holes": {str(radius): holes(model, core, radius) for radius in HOLE_RADII},
     }
     save("surrogate_gate", figures)
 

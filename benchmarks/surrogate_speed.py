@@ -54,7 +54,10 @@ def main() -> None:
         "million_point_map": command("map", "--points", 16**5, "-o", SCRATCH / "map.parquet"),
     }
     if "--no-training" not in sys.argv:
-        figures["training"] = command("train", *stored_runs(model), "-o", SCRATCH / "model")
+        seed = model.card.provenance["seed"]
+        figures["training"] = command(
+            "train", *stored_runs(model), "--seed", seed, "-o", SCRATCH / "model"
+        )
     save("surrogate_speed", figures)
 
 

@@ -40,7 +40,7 @@ def draw(count: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def trial(model: Ensemble, seed: int) -> dict[str, Any]:
-    """The three models' errors on one laser, and how often the tuned interval holds a new shot."""
+    """The models' errors on one laser, and how often the tuned interval holds a new shot."""
     laser = virtual.VirtualLaser("pic", seed)
 
     def fire(knobs: pd.DataFrame, first_shot: int) -> list[float]:
@@ -52,6 +52,9 @@ def trial(model: Ensemble, seed: int) -> dict[str, Any]:
     truth = laser.true_outcomes(new_knobs)["e_max_mev"]
     models = {"untuned": model, "shots_alone": train(shots), "tuned": fine_tune(model, shots)}
     predicted = {name: each.predict(new) for name, each in models.items()}
+    # No shots could teach more about the machine: what is left is the model's misfit to the truth.
+    told = model.predict(laser.physics_inputs(new_knobs))
+    predicted["told_the_offsets"] = told[["e_max_mev"]] * laser.offsets.energy_scale
     errors = {
         name: float(np.sqrt(np.mean(np.log(each["e_max_mev"] / truth) ** 2)))
         for name, each in predicted.items()
