@@ -8,7 +8,6 @@ from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation
 from surrogate.examples import Table, table_names, tables_of
-from surrogate.features import PHYSICS_INPUTS
 from surrogate.figures import report
 from surrogate.figures.page import Section, check_page_name, write_page
 from surrogate.studies.ceiling import noise_ceiling
@@ -17,7 +16,8 @@ from surrogate.studies.scans import Scan, check_names
 DATASETS = Path(__file__).parents[1] / "datasets"
 _BASELINE_NOTE = (
     "All learn from the same rows. The direct MLP takes the same features, and is the best of four "
-    "on the calibration rows; trimmed, it is set to zero once it nears the floor."
+    "on the calibration rows; trimmed, it is set to zero once it nears the floor. So is the "
+    "model with no cutoff branch."
 )
 _CEILING_NOTE = (
     "The ceiling comes from settings that were run with several seeds: no model can predict the "
@@ -28,7 +28,7 @@ _CEILING_NOTE = (
 def stored_runs(ensemble: Ensemble) -> list[Path]:
     """The project's own PIC runs, on which a model of the standard problem can be tested."""
     paths = [DATASETS / name for name in ("core.parquet", "wide.parquet")]
-    if set(ensemble.inputs) != set(PHYSICS_INPUTS) or not paths[0].is_file():
+    if not ensemble.is_standard or not paths[0].is_file():
         raise InputError("Name a table to test the model on: loopctl evaluate TABLE --model MODEL.")
     return [path for path in paths if path.is_file()]
 

@@ -17,7 +17,7 @@ from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMa
 from surrogate.gate import Gate
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scalars import Belief, ScalarBranches
-from surrogate.spectrum import COARSE_SPEEDS, SpectrumBranch, SpectrumForecast, fusion
+from surrogate.spectrum_branch import COARSE_SPEEDS, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model, weights_path
 from surrogate.tables import find_columns, has_column, place
 
@@ -63,6 +63,11 @@ class Ensemble:
     def is_shipped(self) -> bool:
         """Whether this is the package's own model, or a copy of it."""
         return weights_path(SHIPPED_MODEL, self.hash).is_file()
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether its inputs are the five of the standard problem, in any order."""
+        return set(self.inputs) == set(PHYSICS_INPUTS)
 
     def described(self, **entries: Any) -> "Ensemble":
         """The same model, with other `provenance` or `test_figures` on its card."""
@@ -180,8 +185,9 @@ class Ensemble:
 
         centre, sd = in_chunks(by_row, np.arange(len(x)), _CHUNK_SPECTRA)
         belief = self.belief(x)
-        total_sd = np.hypot(belief.epistemic_sd, belief.noise_sd)
-        cutoff, higher = (self.cutoff_and_flux(v)[0] for v in (belief.mean, belief.mean + total_sd))
+        cutoff, higher = self.cutoff_and_flux(
+            np.stack([belief.mean, belief.mean + belief.total_sd])
+        )[0]
         cutoff_dof = self.arrays["calibration.dof"][self.outputs.index(CUTOFF)]
         return SpectrumForecast(
             energy, centre, sd, float(w["dof"][0]), cutoff, higher - cutoff, float(cutoff_dof)
@@ -199,14 +205,17 @@ class Ensemble:
                     f"{source_of(frame)}, {place(frame, frame.index[wrong.argmax()])}: {name} is "
                     f"{column[wrong][0]:g}, which is not physical. Give a positive value."
                 )
+        self.warn_of_constants(frame)
+        return x
+
+    def warn_of_constants(self, frame: pd.DataFrame) -> None:
+        """Say which of a table's columns differ from what the model has to assume."""
         for name, value in self.contradicted_constants(frame).items():
             logger.warning("%s was always %g in training: predictions ignore it.", name, value)
-        return x
 
     def contradicted_constants(self, frame: pd.DataFrame) -> dict[str, float]:
         """What was constant in training but has another value in some row of `frame`."""
-        is_standard = self.inputs == PHYSICS_INPUTS
-        assumed = {WAVELENGTH: STANDARD_WAVELENGTH_UM} if is_standard else {}
+        assumed = {WAVELENGTH: STANDARD_WAVELENGTH_UM} if self.is_standard else {}
         return {
             name: value
             for name, value in (assumed | self.constants).items()
@@ -216,8 +225,7 @@ class Ensemble:
 
     def interval(self, belief: Belief, level: float = LEVEL) -> tuple[Floats, Floats]:
         """The `[n, k]` ends, on the model's scale, of the interval that holds one new run."""
-        reach = half_width(self.arrays["calibration.dof"], level)
-        reach = reach * np.hypot(belief.epistemic_sd, belief.noise_sd)
+        reach = half_width(self.arrays["calibration.dof"], level) * belief.total_sd
         return belief.mean - reach, belief.mean + reach
 
     def in_units(self, values: Floats) -> Floats:

@@ -23,7 +23,7 @@ from surrogate.examples import (
     with_blank_outcomes,
 )
 from surrogate.features import CUTOFF
-from surrogate.spectrum import BINS, SpectrumForecast
+from surrogate.spectrum_branch import BINS, SpectrumForecast
 from surrogate.spectrum_tables import Spectrum, has_shape, has_spectra, read_spectra, with_cutoffs
 from surrogate.tables import find_columns, has_column
 
@@ -100,7 +100,9 @@ def outcome_figures(
         "median_relative_error": metrics.median_relative_error(truth, in_units),
     }
     if ensemble.scales[name].log:
-        figures["r2_log"] = metrics.r_squared(on_scale(ensemble, k, truth), predicted[known, k])
+        logged = on_scale(ensemble, k, truth)
+        figures["r2_log"] = metrics.r_squared(logged, predicted[known, k])
+        figures["tenfold_errors"] = int((np.abs(logged - predicted[known, k]) > np.log(10)).sum())
     if name == CUTOFF:
         weak = truth < WEAK_CUTOFF_MEV
         error = metrics.median_relative_error(truth[weak], in_units[weak])
@@ -136,7 +138,9 @@ class Evaluation:
         self.table = frame
         self.frame = frame.loc[self.rows.labels]
         self.all_spectra = spectra
+        ensemble.warn_of_constants(self.frame)
         self.belief = ensemble.belief(self.rows.x)
+        self.admitted = self.belief.spread <= ensemble.gate.threshold
         self.outputs = {
             name: k
             for k, name in enumerate(ensemble.outputs)
@@ -164,8 +168,7 @@ class Evaluation:
             np.maximum(truth, self.belief.mean[:, k])
             < self.ensemble.arrays["outcomes.floor"][k] + 1e-4
         )
-        sd = np.hypot(self.belief.epistemic_sd, self.belief.noise_sd)[:, k]
-        return np.where(censored, np.nan, error / sd)
+        return np.where(censored, np.nan, error / self.belief.total_sd[:, k])
 
     def covered(self, k: int) -> "pd.Series":
         """Whether the 95% interval holds each row's outcome `k`; NaN where that is not known."""
@@ -203,7 +206,6 @@ class Evaluation:
     def coverage_table(self) -> pd.DataFrame:
         """For each group: its rows, the coverage that chance allows, and what was observed."""
         records = []
-        admitted = self.belief.spread <= self.ensemble.gate.threshold
         for group, mask in self.groups().items():
             low, high = metrics.binomial_interval(int(mask.sum()), LEVEL)
             covered = {name: self.covered(k)[mask].mean() for name, k in self.outputs.items()}
@@ -213,7 +215,7 @@ class Evaluation:
                 "expected_from": low,
                 "expected_to": high,
             }
-            records.append(record | covered | {"rejected": 1 - admitted[mask].mean()})
+            records.append(record | covered | {"rejected": 1 - self.admitted[mask].mean()})
         return pd.DataFrame(records)
 
     @cached_property
@@ -257,9 +259,7 @@ class Evaluation:
         figures: dict[str, Any] = {
             "rows": len(self.rows.x),
             "rows_seen_in_training": self.seen_rows,
-            "rejected_share": float(
-                1 - np.mean(self.belief.spread <= self.ensemble.gate.threshold)
-            ),
+            "rejected_share": float(1 - self.admitted.mean()),
             "outcomes": outcomes,
         }
         if len(self.spectrum_rows):

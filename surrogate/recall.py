@@ -5,7 +5,7 @@ import pandas as pd
 
 from surrogate.ensemble import Ensemble
 from surrogate.features import CUTOFF, FLUX
-from surrogate.spectrum import SPEEDS
+from surrogate.spectrum_branch import SPEEDS
 
 _POINTS = 250
 

@@ -1,6 +1,6 @@
 """Fitting and calibrating the scalar branches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,36 +13,20 @@ from surrogate.calibration import HeldOut, calibrate, sparsest_density
 from surrogate.descent import Descent
 from surrogate.examples import CALIBRATION, TRAIN, Examples, setting_groups
 from surrogate.features import CUTOFF, FLUX, InputMap, standardisation, standardise
+from surrogate.fitting import MEMBERS, Effort, batches, focal_weights, robust_likelihood
 from surrogate.networks import new_stack, run_stack
 from surrogate.scalars import mean_and_variance, split_heads
 from surrogate.scale import Scale
 from surrogate.spectra import FLUX_THRESHOLD_MEV
 from surrogate.support import Support, new_support
 
-MEMBERS = 8
 HIDDEN = (48, 48, 48)
 FOLDS, MEMBERS_PER_FOLD = 4, 4
-ENOUGH_CALIBRATION_ROWS = 100
 MAX_HELD_OUT_ROWS = 4000
 RATE, BATCH = 0.02, 256
 DECAY = 30.0  # over the number of rows: a fixed prior on the weights counts for less as rows grow
-FOCUS = 2.0  # the extra chance of being drawn that the run with the highest cutoff has
 _SETTINGS_TO_SPARE = 1000  # with more, each member keeps a quarter for its noise head
 _FITTED_ROW_WEIGHT = 0.1  # what a row counts for with the noise head, if the mean has learned it
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How a fit is run."""
-
-    share: float  # of the usual number of steps
-    rng: np.random.Generator
-    device: torch.device
-    report: Callable[[str, int, int], None]  # stage, steps done, steps in all
-
-    def steps(self, usual: float, least: int, most: int) -> int:
-        """This effort's share of a usual number of steps, once that is bounded."""
-        return max(round(self.share * min(max(float(usual), least), most)), 10)
 
 
 @dataclass(frozen=True)
@@ -64,7 +48,7 @@ def _plan_rehearsals(examples: Examples, rng: np.random.Generator) -> list[_Rehe
     """With enough calibration rows the ensemble itself rehearses; else extra members, by folds."""
     trained, calibration = examples.split == TRAIN, np.flatnonzero(examples.split == CALIBRATION)
     if len(calibration):
-        return [_Rehearsal(slice(MEMBERS), trained, calibration[:MAX_HELD_OUT_ROWS])]
+        return [_Rehearsal(slice(0, MEMBERS), trained, calibration[:MAX_HELD_OUT_ROWS])]
     fold = _folds(examples.x, rng)
     first = MEMBERS + MEMBERS_PER_FOLD * np.arange(FOLDS + 1)
     return [
@@ -75,36 +59,6 @@ def _plan_rehearsals(examples: Examples, rng: np.random.Generator) -> list[_Rehe
         )
         for i in range(FOLDS)
     ]
-
-
-def focal_weights(cutoff: Floats) -> Floats:
-    """Target-focal sampling: the rare runs with the highest cutoffs are drawn more often."""
-    rank = np.nan_to_num(cutoff, nan=-np.inf).argsort().argsort() / len(cutoff)
-    return np.asarray(1 + FOCUS * rank**6)
-
-
-def batches(chances: Floats, size: int, effort: Effort) -> Callable[[], Tensor]:
-    """Draws `[count, size]` row numbers: each network's by its own row of `chances`."""
-    totals = np.cumsum(chances + 1e-12, 1)
-    running = torch.from_numpy(totals / totals[:, -1:])
-
-    def draw() -> Tensor:
-        # One draw from each equal slice of the probability: less noise than free draws.
-        points = (np.arange(size) + effort.rng.random((len(running), size))) / size
-        return torch.searchsorted(running, torch.from_numpy(points)).to(effort.device)
-
-    return draw
-
-
-def robust_likelihood(residual: Tensor, log_noise: Tensor) -> Tensor:
-    """Negative log likelihood with Gaussian core and exponential tails.
-
-    Weighting by the noise (Seitzer et al., arXiv 2203.09168) stops a network from writing off
-    what is hard to fit as noise.
-    """
-    log_noise = -6 + torch.nn.functional.softplus(log_noise + 6)
-    noise = log_noise.exp()
-    return (4 * torch.sqrt(1 + (residual / noise) ** 2 / 4) + log_noise) * noise.detach()
 
 
 def _spared_likelihood(residual: Tensor, log_noise: Tensor, spared: Tensor) -> Tensor:
@@ -149,9 +103,7 @@ class _Fit:
         """The mean, disagreement and log noise of the held-out rows, each `[n, k]`."""
         parts = []
         for each in self.rehearsals:
-            own = slice(
-                (each.members.start or 0) * self.outcomes, each.members.stop * self.outcomes
-            )
+            own = slice(each.members.start * self.outcomes, each.members.stop * self.outcomes)
             stack = {name: array[own] for name, array in networks.items()}
             means, noise = split_heads(run_stack(stack, self.features[each.held]), self.outcomes)
             parts.append((*mean_and_variance(means), noise.mean(0)))

@@ -31,6 +31,11 @@ class Belief(NamedTuple):
     noise_sd: Array  # [n, k]
     spread: Array  # [n], as the gate judges it
 
+    @property
+    def total_sd(self) -> Array:
+        """`[n, k]` deviation of one new run from the mean."""
+        return namespace(self.mean).hypot(self.epistemic_sd, self.noise_sd)
+
 
 def split_heads(outputs: Array, outcomes: int) -> tuple[Array, Array]:
     """A stack's `[m * k, n, 2]` outputs as means and log noise, each `[m, n, k]`."""

@@ -10,7 +10,7 @@ from surrogate.ensemble import Ensemble
 from surrogate.examples import Examples
 from surrogate.features import CUTOFF, FLUX
 from surrogate.spectra import FLUX_THRESHOLD_MEV
-from surrogate.spectrum import SPEEDS
+from surrogate.spectrum_branch import SPEEDS
 from surrogate.spectrum_tables import Spectrum
 
 

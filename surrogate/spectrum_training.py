@@ -14,9 +14,9 @@ from surrogate.arrays import Floats, with_prefix
 from surrogate.calibration import fit_variances
 from surrogate.descent import Descent
 from surrogate.features import standardisation, standardise
+from surrogate.fitting import MEMBERS, Effort, batches, focal_weights, robust_likelihood
 from surrogate.networks import new_stack
-from surrogate.scalar_training import MEMBERS, Effort, batches, focal_weights, robust_likelihood
-from surrogate.spectrum import (
+from surrogate.spectrum_branch import (
     BINS,
     LOWEST_SPEED,
     SPEEDS,

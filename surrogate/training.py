@@ -1,7 +1,7 @@
 """Training an ensemble on any table."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -11,9 +11,8 @@ import pandas as pd
 
 from surrogate.arrays import Floats, under_prefix, with_prefix
 from surrogate.calibration import noise_share
-from surrogate.descent import find_device
 from surrogate.ensemble import Ensemble
-from surrogate.errors import InputError, did_you_mean
+from surrogate.errors import InputError
 from surrogate.evaluation import evaluate, on_scale, outcome_figures
 from surrogate.examples import (
     CALIBRATION,
@@ -33,8 +32,9 @@ from surrogate.examples import (
     tables_of,
 )
 from surrogate.features import CUTOFF, InputMap, applicable_features
+from surrogate.fitting import Effort, Progress, plan_effort
 from surrogate.recall import runs_with_spectra
-from surrogate.scalar_training import ENOUGH_CALIBRATION_ROWS, Effort, fit_scalars
+from surrogate.scalar_training import fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
 from surrogate.spectrum_runs import SpectrumRuns
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
@@ -44,13 +44,10 @@ from surrogate.tables import find_header
 
 logger = logging.getLogger(__name__)
 
-EFFORTS = {"low": 0.3, "normal": 1.0, "high": 3.0}
+ENOUGH_CALIBRATION_ROWS = 100
 MIN_SETTINGS, MIN_SPECTRA = 12, 20
 MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 200_000, 50, 16
 _ROWS_FOR_ONE_HOLD_OUT = 1000
-
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the steps done, and the steps in all."""
 
 
 def train(
@@ -219,20 +216,6 @@ def extend(
     kept = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
     arrays = grown.arrays if grown.has_spectrum else grown.arrays | kept
     return Ensemble(grown.card, arrays).described(provenance=provenance)
-
-
-def plan_effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:
-    """Check how a fit is asked to run."""
-    if isinstance(effort, str) and effort not in EFFORTS:
-        raise InputError(f"There is no effort {effort!r}. {did_you_mean(effort, EFFORTS)}")
-    if seed < 0:
-        raise InputError(f"The seed is {seed}. Give one that is 0 or more.")
-    return Effort(
-        EFFORTS[effort] if isinstance(effort, str) else effort,
-        np.random.default_rng(seed),
-        find_device(device),
-        progress or (lambda *_: None),
-    )
 
 
 def _check_size(examples: Examples, source: str) -> None:

@@ -27,7 +27,7 @@ from surrogate.examples import (
     source_of,
     with_blank_outcomes,
 )
-from surrogate.spectrum import SPEEDS, SpectrumBranch, at_speeds
+from surrogate.spectrum_branch import SPEEDS, SpectrumBranch, at_speeds
 from surrogate.spectrum_runs import SpectrumRuns, follows_flux, normalised_shapes
 from surrogate.spectrum_tables import (
     has_shape,
@@ -180,6 +180,7 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
     frame, rng = as_frame(table), np.random.default_rng(abs(seed))
     spectra = read_spectra(frame) if ensemble.has_spectrum and has_spectra(frame) else None
     rows = _read_shots(ensemble, frame if spectra is None else with_cutoffs(frame, spectra))
+    ensemble.warn_of_constants(frame)
     rejected = (~ensemble.gate.judge(rows.x).admitted).sum()
     if rejected:
         logger.warning("%d of %d rows lie outside what the model knows.", rejected, len(rows.x))

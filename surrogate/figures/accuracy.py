@@ -21,15 +21,15 @@ from surrogate.figures.style import (
     plain,
     use_log_axis,
 )
-from surrogate.spectrum import SPEEDS, at_speeds
+from surrogate.spectrum_branch import SPEEDS, at_speeds
 from surrogate.spectrum_runs import SpectrumRuns, normalised_shapes
 
-SPECTRUM_LABEL = "dN/dE (per MeV)"
+_SPECTRUM_LABEL = "dN/dE (per MeV)"
 _MAX_MARKERS = 3000
 _DASHED = {"color": GREY, "dash": "dash", "width": 1}
 
 
-def setting_title(names: Any, values: Any) -> str:
+def _setting_title(names: Any, values: Any) -> str:
     """A setting in few characters, for a panel's title."""
     short = {
         "tau_fs": "{} fs",
@@ -41,12 +41,14 @@ def setting_title(names: Any, values: Any) -> str:
     return ", ".join(short.get(n, "{1} {0}").format(f"{v:.3g}", n) for n, v in pairs)
 
 
-def draw_spectrum(
-    figure: go.Figure, panel: dict[str, int], evaluation: Evaluation, row: int, label: str = "run"
+def _draw_spectrum(
+    figure: go.Figure, panel: dict[str, int], evaluation: Evaluation, row: int
 ) -> None:
     """Draw one of `spectrum_rows` in a panel: the truth, the prediction and its band."""
     truth, scored = evaluation.spectra[0], evaluation.spectrum_rows[row]
-    predicted = evaluation.ensemble.predict(evaluation.frame.iloc[[scored]], spectra=True).iloc[0]
+    predicted = evaluation.ensemble.predict(
+        evaluation.rows.where(np.array([scored])).frame(), spectra=True
+    ).iloc[0]
     energy, first = predicted["energy_mev"], panel == {"row": 1, "col": 1}
     low, high, mean = (
         np.maximum(predicted[name], truth.floor / 10)
@@ -58,7 +60,7 @@ def draw_spectrum(
     logged = truth.log_values[row, shown]
     true_values = np.r_[np.exp(logged[::4]), np.exp(logged[-1:]), truth.floor / 10]
     for name, x, y, colour in (
-        (label, true_energy, true_values, INK),
+        ("run", true_energy, true_values, INK),
         ("model", energy, mean, VERMILION),
     ):
         line = {"color": colour, "width": 1.6}
@@ -67,7 +69,7 @@ def draw_spectrum(
     ends = np.log10([bottom, 3 * max(true_values.max(), mean.max())])
     figure.update_xaxes(title_text="Energy (MeV)", rangemode="tozero", **panel)
     use_log_axis(figure.update_yaxes, 10**ends, range=ends, **panel)
-    figure.update_yaxes(title_text=SPECTRUM_LABEL, col=1)
+    figure.update_yaxes(title_text=_SPECTRUM_LABEL, col=1)
 
 
 def example_spectra(evaluation: Evaluation, count: int = 6) -> go.Figure:
@@ -76,9 +78,9 @@ def example_spectra(evaluation: Evaluation, count: int = 6) -> go.Figure:
     ranks = 0.99 * np.linspace(0.15, 1, count) ** 0.7
     chosen = order[np.unique((ranks * len(order)).astype(int))]
     rows = evaluation.rows.where(evaluation.spectrum_rows[chosen])
-    figure, panels = new_panels([setting_title(rows.inputs, x) for x in rows.x], 3)
+    figure, panels = new_panels([_setting_title(rows.inputs, x) for x in rows.x], 3)
     for panel, row in zip(panels, chosen, strict=True):
-        draw_spectrum(figure, panel, evaluation, row)
+        _draw_spectrum(figure, panel, evaluation, row)
     return figure.update_annotations(font_size=11)
 
 
@@ -119,7 +121,7 @@ def parity(evaluation: Evaluation) -> go.Figure:
     """For each outcome, prediction against truth, and the histogram of the errors."""
     ensemble, outputs = evaluation.ensemble, evaluation.outputs
     figure, panels = new_panels([t for name in outputs for t in (name, f"Error in {name}")], 2, 360)
-    admitted = (evaluation.belief.spread <= ensemble.gate.threshold)[:_MAX_MARKERS]
+    admitted = evaluation.admitted[:_MAX_MARKERS]
     for number, (name, k) in enumerate(outputs.items()):
         scale, left, right = ensemble.scales[name], panels[2 * number], panels[2 * number + 1]
         scaled = on_scale(ensemble, k, evaluation.rows.y[:, k]), evaluation.belief.mean[:, k]

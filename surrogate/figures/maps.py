@@ -95,7 +95,7 @@ def profiles(
             for end in ("", "_lo", "_hi")
         )
         trusted += [*low[predicted["in_distribution"]], *high[predicted["in_distribution"]]]
-        figure.add_trace(band(x, low, high, GREY), **panel)
+        figure.add_trace(band(x, low, high), **panel)
         for y, colour in ((mean, GREY), (mean.where(predicted["in_distribution"]), BLUE)):
             figure.add_scatter(x=x, y=y, mode="lines", line_color=colour, **panel)
         figure.update_xaxes(title_text=plain(name), **panel)

@@ -9,7 +9,7 @@ import pandas as pd
 from surrogate import plasma
 from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
 from surrogate.evaluation import Evaluation
-from surrogate.features import CUTOFF, PHYSICS_INPUTS
+from surrogate.features import CUTOFF
 from surrogate.figures import accuracy, maps
 from surrogate.figures.page import Section
 from surrogate.studies.importance import permutation_importance
@@ -107,7 +107,8 @@ def scan_section(ensemble: Ensemble, grid: Scan, output: str) -> Section:
     if best is None:
         return Section("Scan", [facts, "The gate rejects every point of this scan."])
     caption = (
-        f"The admitted setting with the highest {output}, and cuts through it. Grey is rejected."
+        f"The admitted setting with the highest {output}, and cuts through it. The band holds 95% "
+        "of new runs, and grey is what the gate rejects."
     )
     blocks = [facts, caption, best, maps.profiles(ensemble, names, best, output)]
     if len(names) > 1:
@@ -117,7 +118,7 @@ def scan_section(ensemble: Ensemble, grid: Scan, output: str) -> Section:
 
 def physics_sections(ensemble: Ensemble) -> list[Section]:
     """The maps of the standard problem, for a model of it; else none."""
-    if set(ensemble.inputs) != set(PHYSICS_INPUTS) or CUTOFF not in ensemble.outputs:
+    if not ensemble.is_standard or CUTOFF not in ensemble.outputs:
         return []
     along = {"thickness_um": axis(ensemble, "thickness_um", 200)}
     line = scan(ensemble, along, maps.STANDARD | {"a0": maps.SLICE_A0})
@@ -134,7 +135,7 @@ def physics_sections(ensemble: Ensemble) -> list[Section]:
         blocks += [f"The spectrum along a0 = {maps.SLICE_A0:g}.", maps.spectrum_slice(ensemble)]
     densities = maps.cube_scans(ensemble, "n0_nc", (10, 20, 50, 100))
     durations = maps.cube_scans(ensemble, "tau_fs", (30, 40, 50, 60))
-    cube = "The cutoff over thickness and a0, a row for each pre-plasma, at"
+    cube = "Grey is rejected. The cutoff over thickness and a0, a row for each pre-plasma, at"
     return [
         Section("Transparency", blocks),
         Section("Scans by density", [f"{cube} {maps.STANDARD['tau_fs']:g} fs.", densities]),

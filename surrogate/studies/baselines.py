@@ -16,12 +16,12 @@ from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation, SpectrumTruth, on_scale, outcome_figures
 from surrogate.examples import CALIBRATION, TEST, TRAIN, Examples, Table
 from surrogate.features import CUTOFF, standardisation, standardise
+from surrogate.fitting import Effort, Progress, batches, plan_effort
 from surrogate.networks import new_stack, run_stack
-from surrogate.scalar_training import Effort, batches
-from surrogate.spectrum import SpectrumBranch
+from surrogate.spectrum_branch import SpectrumBranch
 from surrogate.spectrum_tables import has_shape
 from surrogate.spectrum_training import DECAY, fit_shapes, principal_components, shape_steps
-from surrogate.training import Progress, plan_effort, train
+from surrogate.training import train
 
 _GP_SEARCH_ROWS, _GP_ROWS = 800, 5000
 _MLP_WIDTHS, _MLP_RATES, _MLP_COMPONENTS = (64, 128), (0.003, 0.01), 192

@@ -8,7 +8,7 @@ from surrogate.arrays import Floats
 from surrogate.evaluation import Evaluation, SpectrumTruth, on_scale, outcome_figures
 from surrogate.examples import REPEAT, setting_groups
 from surrogate.features import CUTOFF
-from surrogate.spectrum import fusion
+from surrogate.spectrum_branch import fusion
 from surrogate.spectrum_tables import has_shape
 
 

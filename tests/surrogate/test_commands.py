@@ -62,6 +62,16 @@ def test_evaluate_reports_on_the_test_rows(cli, saved, tmp_path):
     assert all(f">{title}</h2>" in text for title in ("Spectra", "Calibration", "Transparency"))
 
 
+def test_evaluate_counts_the_dead_shots_that_spoil_its_figures(cli, saved, tmp_path):
+    shots = toy.runs(20, seed=3)
+    shots.loc[:2, "e_max_mev"] /= 100
+    shots.to_csv(tmp_path / "shots.csv")
+    assert (
+        "dead shots would be: 3"
+        in cli("evaluate", tmp_path / "shots.csv", "-m", saved / "model").out
+    )
+
+
 def test_map_writes_a_table_or_a_page(cli, saved, tmp_path):
     options = (
         "-m",

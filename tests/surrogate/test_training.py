@@ -54,6 +54,19 @@ def test_repeats_tell_noise_from_structure_too_fine_to_learn():
     assert np.median(belief.epistemic_sd) == pytest.approx(0.2 / np.sqrt(2), rel=0.3)
 
 
+def test_a_large_table_gets_honest_intervals_where_it_is_calm_and_where_it_is_wild():
+    def table(count, seed):
+        rng = np.random.default_rng(seed)
+        u, v = rng.random((2, count))
+        scatter = np.where(u > 0.7, 0.3, 0.03) * rng.standard_normal(count)
+        return pd.DataFrame({"u": u, "v": v, "y": np.sin(4 * u) - v + scatter})
+
+    fresh = table(4000, 1)
+    predicted = train(table(1500, 0), outputs=["y"], effort=0.5).predict(fresh)
+    inside = fresh.y.between(predicted.y_lo, predicted.y_hi)
+    assert inside.groupby(fresh.u > 0.7).mean().tolist() == pytest.approx([0.95, 0.95], abs=0.035)
+
+
 def test_test_rows_have_no_say_and_a_seed_repeats():
     table = own_table(80).assign(split=["train"] * 60 + ["test"] * 20)
     changed = table.assign(tilt=table.tilt.where(table.split == "train", 99.0))

@@ -67,6 +67,11 @@ def test_measured_spectra_move_the_shape_and_the_height(toy_model):
     assert np.median(np.abs(np.log(predicted / np.stack(new.spectrum)))) < 0.2
 
 
+def test_shots_that_vary_what_the_model_takes_as_constant_get_a_warning(toy_model, caplog):
+    fine_tune(toy_model, SHOTS[:5].assign(wavelength_um=[0.8, 0.8, 0.8, 1.05, 1.05]))
+    assert "wavelength_um was always 0.8" in caplog.text
+
+
 def test_too_few_shots_or_a_second_tuning_are_refused(toy_model, tuned):
     with pytest.raises(InputError, match="2 measured rows"):
         fine_tune(toy_model, SHOTS[:2])

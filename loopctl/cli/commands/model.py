@@ -36,6 +36,8 @@ def _figure_lines(title: str, figures: Mapping[str, Any]) -> list[str]:
     for name, own in (figures["outcomes"] | spectrum).items():
         said = [text.format(own[key]) for key, text in _FIGURE_LABELS.items() if key in own]
         lines.append(f"  {name}: {', '.join(said)}")
+        if count := own.get("tenfold_errors"):
+            lines.append(f"    rows off tenfold or more, as dead shots would be: {count}")
     if "rejected_share" in figures:
         lines.append(f"  the gate rejects {figures['rejected_share']:.1%}")
     return lines
@@ -212,6 +214,8 @@ def map_model(
     lines = [f"Wrote {out}: {grid.admitted.size} points, of which the gate admits {share:.0%}."]
     if best:
         lines.append(f"Highest {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
+        low, high = ensemble.predict(best).iloc[0][[f"{output}_lo", f"{output}_hi"]]
+        lines.append(f"A run there gives {low:.4g} to {high:.4g}, 95% of the time.")
     if ensemble.is_shipped:
         lines.append(ONE_DIMENSION_NOTE)
     result = {"out": str(out), "points": grid.admitted.size, "admitted_share": share, "best": best}
