@@ -1,6 +1,7 @@
 """The solver against the stored WarpX runs, against finer runs of itself, and on large cases."""
 
 import argparse
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -18,8 +19,8 @@ KILOHERTZ_CASES = [
     Case(1.0, 30.0, 200.0, 0.5, 0.1),
     Case(2.0, 30.0, 200.0, 0.5, 0.05),
     Case(3.0, 40.0, 200.0, 1.0, 0.2),
-    Case(3.0, 40.0, 200.0, 1.0, 0.0),
 ]
+SHARP_CASE = Case(3.0, 40.0, 200.0, 1.0, 0.0)
 LARGE_CASES = [
     Case(10.0, 40.0, 400.0, 2.0, 0.1),
     Case(10.0, 40.0, 100.0, 15.0, 0.2),
@@ -30,7 +31,9 @@ LARGE_CASES = [
 
 def averaged(case: Case, seeds: int, refinement: float = 1.0) -> dict[str, float]:
     runs = pd.DataFrame(simulate(case, seed, refinement).row() for seed in range(seeds))
-    means = runs[["e_max_mev", "flux_per_m2", "transmission", "cost_s", "cell_nm"]].mean()
+    means = runs[
+        ["e_max_mev", "flux_per_m2", "transmission", "cost_s", "cell_nm", "particles"]
+    ].mean()
     figures = {**means, "estimated_cost_s": estimate_cost_s(case, refinement)}
     if seeds > 1:
         figures["e_max_scatter"] = runs["e_max_mev"].std() / means["e_max_mev"]
@@ -67,6 +70,7 @@ def refined(cases: Sequence[Case], seeds_by_refinement: dict[float, int]) -> dic
 PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "warpx": against_warpx,
     "convergence": lambda: refined(KILOHERTZ_CASES, {1.0: 3, 2.0: 2}),
+    "sharp": lambda: refined([SHARP_CASE], {1.0: 3, 2.0: 1, 2.5: 1}),
     "large": lambda: refined(LARGE_CASES, {1.0: 1}),
 }
 
@@ -74,6 +78,7 @@ PARTS: dict[str, Callable[[], dict[str, Any]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    logging.disable(logging.WARNING)
     simulate(Case(1.0, 25.0, 5.0, 0.1, 0.0))  # compiles, or loads the compiled kernels
     for part in parser.parse_args().parts:
         save(f"pic_accuracy_{part}", PARTS[part]())

@@ -26,7 +26,7 @@ _MASSIVE_NC_UM = 450.0
 # A sharp, dense surface absorbs so little that those few hot electrons are only a handful of
 # particles. The cutoff there rises by about a sixth with every fourfold number.
 _SHARP_BELOW_WAVELENGTHS = 0.03
-_DENSE_ABOVE_NC_PER_A0 = 5.0
+_DENSE_ABOVE_NC_PER_A0 = 2.0
 
 _LONGEST_S = 2 * 3600.0
 
@@ -64,7 +64,8 @@ def caveat(case: Case) -> str:
     return (
         f"Not converged: with under {_SHARP_BELOW_WAVELENGTHS * case.wavelength_um:.2g} um of "
         "pre-plasma on a dense target, take cutoff and flux as lower bounds. Finer runs have given "
-        "up to 1.5 times the cutoff and 3 times the flux. Give the real pre-plasma, or refine."
+        "up to 1.5 times the cutoff and 2.6 times the flux, still rising. Give the real "
+        "pre-plasma, or refine."
     )
 
 
