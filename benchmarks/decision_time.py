@@ -99,7 +99,6 @@ def _send_steps(pipe: Connection, trial: Trial, results: int) -> None:
         pipe.send(0.0)
         for seconds in steps(results):
             pipe.send(seconds)
-            pipe.recv()
     except (MemoryError, RuntimeError) as error:
         pipe.send(f"{type(error).__name__}: {str(error)[:160]}")
 
@@ -134,7 +133,6 @@ def capped_steps(
             seconds.append(answer)
             if enough(seconds):
                 return seconds, None
-            pipe.send(None)
         return seconds, answer
     finally:
         process.kill()

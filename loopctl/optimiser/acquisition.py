@@ -8,19 +8,20 @@ from botorch.acquisition import AcquisitionFunction
 from botorch.generation import gen_candidates_scipy
 from torch import Tensor
 
-from loopctl.optimiser.aim import Aim, best_among, draw_shares
+from loopctl.optimiser.aim import Aim, draw_shares
 from loopctl.optimiser.botorch_model import CorrectedModel
 from loopctl.optimiser.candidates import Outlook, Verdicts
+from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.differences import differentiable
 from loopctl.optimiser.goals import LIKELY
 from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, squared_distances
 
-_STARTS = 4
+_STARTS = 3
 _APART = 0.15  # distance between starts
 _STEP = 2e-3
-_ITERATIONS = 8
+_ITERATIONS = 4  # each plan starts near the last one's peaks
 _RETREAT = np.array([1, 0.85, 0.7, 0.5, 0.25, 0])  # shares of the way from a start to its peak
 
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loopctl.optimiser.aim import Aim, best_among
+from loopctl.optimiser.aim import Aim
 from loopctl.optimiser.candidates import Outlook, Verdicts
+from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.goals import pareto_front
 from loopctl.optimiser.history import History
 from loopctl.optimiser.plan import Plan

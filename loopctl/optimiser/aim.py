@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from loopctl.optimiser.candidates import Candidates
+from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.goals import LIKELY, Goals
 from loopctl.optimiser.space import Floats, Mask
 
@@ -60,10 +61,6 @@ class Aim:
         return self._goals.uncertainty(outlook, self.standing, deviations, self.tradeoff)
 
 
-def best_among(scores: Floats, mask: Mask) -> int:
-    return int(np.where(mask, scores, -np.inf).argmax())
-
-
 def draw_shares(goals: Goals, random: np.random.Generator) -> Floats:
     """A random direction in which to push the Pareto front."""
     return random.dirichlet(np.full(len(goals.specs), 0.7)) + 0.02
@@ -74,4 +71,4 @@ def _narrowed(mask: Mask, further: Mask | None) -> Mask:
     if further is None:
         return mask
     both = mask & further
-    return both if both.any() else mask
+    return both if np.count_nonzero(both) else mask

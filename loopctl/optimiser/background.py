@@ -1,14 +1,11 @@
 """The planner in a process of its own, so that the shot loop never waits for a fit."""
 
-import contextlib
-import os
-import pickle
-import subprocess
-import sys
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any, Self
 
+from adapters.processes import Child
+from loopctl.optimiser import worker
 from loopctl.optimiser.optimiser import Optimiser
 from loopctl.optimiser.plan import Plan, PlanFailure
 from loopctl.optimiser.scene import Scene
@@ -16,44 +13,14 @@ from loopctl.optimiser.scene import Scene
 _WAIT_SHARE = 0.05  # of the time between results
 _FEW_RESULTS = 48  # the planner hands over once it is this few behind
 _CATCH_UP_ROUNDS = 6
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Answer = Plan | PlanFailure | None
 
 
-class _Process:
-    """Calls into `worker`. Unlike multiprocessing, it never runs the user's script again."""
-
-    def __init__(self) -> None:
-        self.child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "loopctl.optimiser.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            process_group=0,
-        )
-        self._courier = ThreadPoolExecutor(1, "planner")
-
-    def call(self, method: str, *arguments: Any) -> "Future[Answer]":
-        return self._courier.submit(self._exchange, pickle.dumps((method, arguments)))
-
-    def _exchange(self, message: bytes) -> Answer:
-        assert self.child.stdin and self.child.stdout
-        try:
-            self.child.stdin.write(message)
-            self.child.stdin.flush()
-            answer: Answer = pickle.load(self.child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self.child.kill()
-            return PlanFailure(f"The planner's process ended with code {self.child.wait()}.")
-        return answer
-
-    def close(self) -> None:
-        self.child.kill()
-        self._courier.shutdown()
-        with contextlib.suppress(OSError), self.child:
-            pass  # leaving closes the pipes
-        self.child.wait()
+def _start() -> Child:
+    child = Child("planner")
+    child.submit(worker.start)
+    return child
 
 
 class BackgroundPlanner:
@@ -67,13 +34,13 @@ class BackgroundPlanner:
         self._asked_at = 0.0
         self._sent = self._rounds = 0
         self._planning = False
-        self._process = _Process()
+        self._process = _start()
         self._scene: Scene | None = optimiser.scene
-        self._call: Future[Answer] | None = self._process.call("use", self._scene)
+        self._call: Future[Any] | None = self._process.submit(worker.use, optimiser.scene)
 
     @property
     def pid(self) -> int:
-        return self._process.child.pid
+        return self._process.pid
 
     def wait_ready(self, timeout_s: float = 120.0) -> None:
         """Wait for the process to load BoTorch, which takes a few seconds."""
@@ -110,7 +77,11 @@ class BackgroundPlanner:
     def _advance(self) -> Answer:
         if self._call and not self._call.done():
             return None
-        answer = self._call.result() if self._call else None
+        answer: Answer
+        try:
+            answer = self._call.result() if self._call else None
+        except Exception as error:
+            answer = PlanFailure.of(error)
         self._call = None
         if answer is None:
             self._call_next()
@@ -131,20 +102,20 @@ class BackgroundPlanner:
             results = history.results(self._sent, len(history))
             self._sent, self._rounds = len(history), self._rounds + 1
             last = len(results) <= _FEW_RESULTS or self._rounds >= _CATCH_UP_ROUNDS
-            self._call = self._process.call("catch_up", results, last)
+            self._call = self._process.submit(worker.catch_up, results, last)
         elif not optimiser.replan_due:
             return
-        elif self._process.child.returncode is not None or self._scene is not optimiser.scene:
-            if self._process.child.returncode is not None:
+        elif not self._process.alive or self._scene is not optimiser.scene:
+            if not self._process.alive:
                 self._process.close()
-                self._process = _Process()
+                self._process = _start()
             self._scene = optimiser.scene
-            self._call = self._process.call("use", self._scene)
+            self._call = self._process.submit(worker.use, optimiser.scene)
         else:
             request = optimiser.plan_request()
             self._sent, self._rounds, self._asked_at = request.covered, 0, time.monotonic()
             self._planning = True
-            self._call = self._process.call("plan", request)
+            self._call = self._process.submit(worker.plan, request)
 
     def close(self) -> None:
         """End the process at once. It holds nothing that could be lost."""

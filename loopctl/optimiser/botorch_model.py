@@ -90,8 +90,7 @@ class CorrectedModel(Model):
             model = self._knowledge.models[name]
             rows, places, noise = features[3 * index : 3 * index + 3]
             squares = (places[..., None, :] - places[..., None, :, :]).square().sum(-1)
-            distance = (5 * squares).clamp_min(1e-30).sqrt()
-            kernel = model.amplitude**2 * (1 + distance + distance**2 / 3) * torch.exp(-distance)
+            kernel = model.amplitude**2 * torch.exp(-0.5 * squares)
             residual = rows[..., model.structure.size :]
             covariance = rows @ torch.from_numpy(model.covariance) @ rows.mT
             covariance = covariance + kernel - residual @ residual.mT

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from loopctl.optimiser.aim import Aim, best_among, draw_shares
+from loopctl.optimiser.aim import Aim, draw_shares
 from loopctl.optimiser.candidates import Candidates, Verdicts
+from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.history import SUCCESS
 from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.preflight import gate_notice
+from loopctl.optimiser.rivals import Rivals
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, Mask, squared_distances
 from loopctl.problem import Rejection
@@ -100,6 +102,7 @@ class Chooser:
 
     def _refresh_masks(self) -> None:
         self.forget_pending()
+        self._rivals: Rivals | None = None
         verdicts = self.plan.candidates.verdicts
         self._unasked = verdicts.allowed & ~verdicts.open
         self._unasked &= ~self._near(self._rejected, _REJECTION_RADIUS)
@@ -139,7 +142,7 @@ class Chooser:
     ) -> Choice:
         """Pick a shot, and hold it as pending. `in_doubt` says that the machine may be down."""
         space, plan = self.scene.space, self.plan
-        self._skip_to_own_draws()
+        self._choices += 1
         rejections: list[Rejection] = []
         widths = (space.high - space.low)[space.knob_count :]
         tolerance = _CONTEXT_TOLERANCE
@@ -167,12 +170,12 @@ class Chooser:
         plan.candidates.tried[index] = self.has_fired = True
         return choice
 
-    def _skip_to_own_draws(self) -> None:
-        """Then a choice that goes otherwise in a replay cannot shift the draws of later ones."""
+    def _own_draws(self) -> np.random.Generator:
+        """This choice's own, so that one that goes otherwise in a replay shifts no later draws."""
         bits: Any = self._random.bit_generator
         bits.state = self._first_draw
         bits.advance(self._choices << 32)
-        self._choices += 1
+        return self._random
 
     def _pick(self, rejections: list[Rejection], in_doubt: bool) -> tuple[int, str]:
         scene, candidates = self.scene, self.plan.candidates
@@ -181,11 +184,11 @@ class Chooser:
             index = self._locate(again)
             if candidates.verdicts.open[index] and self._reachable(again[None])[0]:
                 return index, "burst"
-        if not candidates.verdicts.open.any():
+        if not np.count_nonzero(candidates.verdicts.open):
             raise InputError(gate_notice(scene, closed=True))
         self._count_pending()
         goals = scene.setup.goals
-        shares = draw_shares(goals, self._random) if len(goals.specs) > 1 else None
+        shares = draw_shares(goals, self._own_draws()) if len(goals.specs) > 1 else None
         aim = Aim(goals, candidates, shares)
         options = aim.viable
         if self._refused:
@@ -193,18 +196,17 @@ class Chooser:
         if self.pending and np.count_nonzero(options) > _PLENTY + len(self.pending):
             options = options.copy()
             options[[shot.index for shot in self.pending.values()]] = False
-        scores = aim.gain()
-        if self._pays_for_travel:
-            travel = self._moves(candidates.settings) * self._shots_per_unit
-            shots_lost = np.fmax.reduce(travel, 1, initial=0)
-            scores = scores / (1 + shots_lost / scene.setup.problem.machine.burst)
-        index, reason = self._favourite(aim, scores, options)
+        if self._rivals and not self._rivals.stale:
+            index, reason = self._rivals.most_telling(aim, options, self.plan.absorbed), "probe"
+        else:
+            self._rivals, scores = None, self._scores(aim)
+            index, reason = self._favourite(aim, scores, options)
+            if reason != "cover" and self._unasked.any():
+                wanted = best_among(scores, self._unasked)
+                if scores[wanted] > scores[best_among(scores, options)]:
+                    rejections.append(self._reject(wanted))
         if in_doubt and not self.pending and options[aim.reference]:
             index, reason = aim.reference, "check"
-        if reason != "cover" and self._unasked.any():
-            wanted = best_among(scores, self._unasked)
-            if scores[wanted] > scores[best_among(scores, options)]:
-                rejections.append(self._reject(wanted))
         if not self.has_fired and not np.isnan(self._start).all():
             setting = candidates.settings[index].copy()
             np.copyto(setting[: len(self._start)], self._start, where=~np.isnan(self._start))
@@ -214,8 +216,17 @@ class Chooser:
             if candidates.verdicts.allowed[start] and not candidates.verdicts.open[start]:
                 rejections.append(self._reject(start))
         if self._limits_moves and not self._reachable(candidates.settings[index, None])[0]:
-            return self._step_towards(index, scores, options), "travel"
+            return self._step_towards(index, self._scores(aim), options), "travel"
         return index, reason
+
+    def _scores(self, aim: Aim) -> Floats:
+        """Each candidate's expected improvement, for the time that a shot there takes."""
+        if not self._pays_for_travel:
+            return aim.gain()
+        travel = self._moves(self.plan.candidates.settings) * self._shots_per_unit
+        shots_lost = np.fmax.reduce(travel, 1, initial=0)
+        scores: Floats = aim.gain() / (1 + shots_lost / self.scene.setup.problem.machine.burst)
+        return scores
 
     def _count_pending(self) -> None:
         trackers = self.plan.candidates.outlook.trackers
@@ -250,13 +261,17 @@ class Chooser:
             if aim.scatter() > 0.2 * lag > 0 and worth[challenger] < 0:
                 index = best_among(worth, options)
                 return index, "exploit" if index == reference else "explore"
+        elif setup.goals.is_plain and not (self._pays_for_travel or self._limits_moves):
+            tracker = plan.candidates.outlook.trackers[next(iter(setup.responses))]
+            self._rivals = Rivals(aim, scores, options, tracker, self._own_draws().random())
+            return self._rivals.most_telling(aim, options, plan.absorbed), "probe"
         if setup.problem.machine.drift and not self._pays_for_travel:
             # Shots that all land on the top cannot show which way it moves. So pay a small share
             # of the scatter to fire where the comparison with it is least certain.
             dither = _DITHER * plan.knowledge.boldness**2
             affordable = aim.feasible & options & (aim.lead >= -dither * aim.scatter())
             if affordable[challenger]:
-                luck = 1 + _LUCK * self._random.random(len(scores))
+                luck = 1 + _LUCK * self._own_draws().random(len(scores))
                 challenger = best_among(aim.doubt * luck, affordable)
         # Of the two rivals, the less certain one has more to tell about which is better.
         if not self._pays_for_travel:

@@ -6,10 +6,10 @@ from loopctl.optimiser.scene import Scene, first_occurrences
 from loopctl.optimiser.space import Floats, Mask, Space, squared_distances
 
 _FIRST_SHOTS = 48  # these stay in every plan, in the same order
-_COVER = 256
-_BEYOND_GATE = 96
-_BEST_CLOUD = 320
-_OTHER_CLOUDS = 256
+_COVER = 144
+_BEYOND_GATE = 56
+_BEST_CLOUD = 176
+_OTHER_CLOUDS = 144
 _SMALLEST_MOVE, _LARGEST_MOVE = 0.015, 0.25
 _JUMP_CHANCE = 0.06
 _SAME = 0.03  # distance between points
@@ -30,7 +30,7 @@ def lay_out(
         return settings, np.any(distances < _SAME**2, axis=1)
     random = scene.setup.random(1, key)
     # New context means new rows for all candidates, and a row from spectra costs ten times more.
-    share *= 0.4 if len(context) or scene.setup.cutoff else 1.0
+    share *= 0.7 if len(context) or scene.setup.cutoff else 1.0
     inside, beyond = survey.settings[survey.admitted], survey.settings[~survey.admitted]
     nearest = space.nearest_settings(measured)
     was_fired = np.abs(space.to_points(nearest) - measured)[:, knobs].max(1, initial=0) < _SAME

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from botorch.optim.core import scipy_minimize
-from gpytorch.kernels import MaternKernel
+from gpytorch.kernels import RBFKernel
 from torch import Tensor
 
 from loopctl.optimiser.hyper import (
     Expectation,
+    Structure,
     as_of_now,
     blur_covariance,
     pool_noise,
@@ -22,6 +23,8 @@ from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.space import Floats
 
 _ITERATIONS = 14
+_DRIFT_NEEDS_SHOTS = 80
+_DRIFT_NEEDS_EVIDENCE = 2.5  # in the log posterior
 _TAIL_FREEDOM = 4.0  # of the Student-t priors on the hyperparameters
 _SAME_SETTING = 1e-3  # squared distance within which a pool's scatter is noise alone
 
@@ -42,7 +45,7 @@ class Evidence:
             return torch.tensor(values, dtype=torch.float64)
 
         space, hyper = model.structure.space, model.hyper
-        self._kernel = MaternKernel(nu=2.5).double().requires_grad_(False)
+        self._kernel = RBFKernel().double().requires_grad_(False)
         self._kernel.lengthscale = 1.0
         self._coordinates, self._owners = tensor(space.coordinates(pools.points)), space.owners
         self._terms = {name: tensor(term) for name, term in terms.items()}
@@ -90,10 +93,27 @@ class Evidence:
 
 def fit(
     evidence: Evidence,
-    expectations: dict[str, Expectation],
+    structure: Structure,
+    shots: float,
+    may_drift: bool,
     starts: Sequence[dict[str, Floats]],
 ) -> dict[str, tuple[float, ...]]:
-    """The most probable hyperparameters that any start leads to."""
+    """The most probable hyperparameters that any start leads to. The last plan's come first."""
+    cost, values = _descend(evidence, structure.expectations(shots, drifts=False), starts)
+    if may_drift and shots >= _DRIFT_NEEDS_SHOTS:
+        drifted = starts[0]["drift"].any() or starts[0]["travel"].any()
+        starts = [starts[0], values][: len(starts)] if drifted else [values]
+        drifting = _descend(evidence, structure.expectations(shots, drifts=True), starts)
+        # A search moves as time passes, so some drift always fits a little better than none.
+        if drifting[0] < cost - _DRIFT_NEEDS_EVIDENCE:
+            values = drifting[1]
+    return {name: tuple(value.tolist()) for name, value in values.items()}
+
+
+def _descend(
+    evidence: Evidence, expectations: dict[str, Expectation], starts: Sequence[dict[str, Floats]]
+) -> tuple[float, dict[str, Floats]]:
+    """The lowest negative log posterior that is reached, and where."""
     centre, width, low, high = map(np.concatenate, zip(*expectations.values(), strict=True))
     sizes = [len(expectation.centre) for expectation in expectations.values()]
     drifts = bool(expectations["drift"].high.any())
@@ -122,5 +142,5 @@ def fit(
             options={"maxiter": iterations, "maxfun": iterations + 5, "ftol": 1e-5, "gtol": 0.02},
         )
         found.append((result.fval, centre + width * position.detach().numpy()))
-    best = np.split(min(found, key=lambda each: each[0])[1], np.cumsum(sizes)[:-1])
-    return {name: tuple(part.tolist()) for name, part in zip(expectations, best, strict=True)}
+    cost, best = min(found, key=lambda each: each[0])
+    return cost, dict(zip(expectations, np.split(best, np.cumsum(sizes)[:-1]), strict=True))

@@ -98,6 +98,12 @@ class Goals:
                 bounds = np.array(constraint.bounds)
                 bounds = quantity.bare.forward(bounds) if quantity.bare else bounds
                 self._limits.append((quantity, bounds[0], bounds[1], constraint.critical))
+        # One outcome as it is measured, with no limits on any.
+        self.is_plain = (
+            len(self.specs) == 1
+            and bool(self.quantities[0].bare)
+            and not (self.explores or self._limits)
+        )
 
     def standing(self, posterior: Posterior, among: Mask | slice = slice(None)) -> Standing:
         """Where no setting is safe, the safest of `among` count as safe."""

@@ -1,5 +1,6 @@
 """Every result so far, as an append-only table of numbers."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.space import Floats, Mask
 
 DEAD_RUN_LENGTH = 3
+_NEVER = np.iinfo(np.int64).max
 SUCCESS = "(success)"
 """The name of the outcome that is +1 for a shot that gave a result, and -1 for one that did not."""
 
@@ -64,6 +66,7 @@ class History:
                 ("dead", bool),
             ],
         )
+        self._failure = [math.nan] * len(outcomes) + [-1]
         self._length = 0
         self._highest_id = -1
         self._corrections: list[tuple[int, int]] = []
@@ -115,16 +118,18 @@ class History:
                 [self._rows, np.zeros(end // 2 + end - start, self._rows.dtype)]
             )
         rows = self._rows[start:end]
-        failed = dead | np.isnan(values).all(1)
         rows["shot_id"], rows["earlier"], rows["point"] = shot_ids, earlier, points
-        rows["dead"] = dead
-        rows["replaced_at"] = np.iinfo(np.int64).max
-        rows["values"][:, :-1] = np.where(dead[:, None], np.nan, values)
-        rows["values"][:, -1] = np.where(failed, -1, 1)
+        rows["dead"], rows["replaced_at"] = dead, _NEVER
         rows["sides"][:, :-1] = sides
-        flags = zip(shot_ids, failed.tolist(), dead.tolist(), earlier, strict=True)
+        table = [
+            [*row, 1] if not is_dead and any(map(math.isfinite, row)) else self._failure
+            for row, is_dead in zip(values.tolist(), dead.tolist(), strict=True)
+        ]
+        rows["values"] = table
+        flags = zip(shot_ids, table, dead.tolist(), earlier, strict=True)
         weights = []
-        for row, (shot_id, has_failed, is_dead, is_earlier) in enumerate(flags, start):
+        for row, (shot_id, outcomes, is_dead, is_earlier) in enumerate(flags, start):
+            has_failed = outcomes is self._failure
             self.failures += has_failed
             self.dead_shots += is_dead
             self.failures_in_a_row = self.failures_in_a_row + 1 if has_failed else 0

@@ -16,7 +16,6 @@ from loopctl.optimiser.prior import Alignment, Layout
 from loopctl.optimiser.space import Floats, Indices, Space
 from surrogate.arrays import Array, namespace
 
-_DRIFT_NEEDS_SHOTS = 80
 _VARYING_NOISE_NEEDS_SHOTS = 30
 # Together the bends are a smooth random curve along a knob, with a lengthscale of 0.3.
 _BEND_FREQUENCIES = np.arange(1, 5) * np.pi / 1.5
@@ -106,8 +105,8 @@ class Structure:
         centred = np.clip(2 * points[:, self.space.ordered] - 1, -1, 1)
         return np.concatenate([centred, centred**2 - 1 / 3], 1)
 
-    def expectations(self, shots: float, drift: bool) -> dict[str, Expectation]:
-        """Drift and varying noise are held at zero until enough shots could show them."""
+    def expectations(self, shots: float, drifts: bool) -> dict[str, Expectation]:
+        """Varying noise is held at zero until enough shots could show it."""
 
         def expect(size: int, *numbers: float | Floats) -> Expectation:
             return Expectation(*(np.zeros(size) + number for number in numbers))
@@ -117,13 +116,12 @@ class Structure:
 
         size = self.space.size
         reach = 1.5 * (shots >= _VARYING_NOISE_NEEDS_SHOTS and not self.is_success)
-        drifts = drift and shots >= _DRIFT_NEEDS_SHOTS and not self.is_success
         movers = len(self._drifting)
         space = self.space
         movable = [i in space.ordered and i < space.knob_count for i in space.owners]
         travels = 2.0 * drifts * np.tile(movable, 2)
         expected = {
-            "log_length": expect_log(size, 0.25 * math.sqrt(size), 0.7, 0.03, 30),
+            "log_length": expect_log(size, 0.22 * math.sqrt(size), 0.7, 0.03, 30),
             "log_amplitude": expect_log(1, 1.0, 0.5, 0.01, 20),
             "log_bends": expect_log(len(space.ordered), 0.2, 0.7, 0.003, 10),
             "log_noise": expect_log(1, 0.15, 1.2, 0.002, 5),
@@ -140,8 +138,9 @@ class Structure:
             expected["log_noise"] = expect_log(1, 0.3, 0.7, 0.15, 2)
         if self.layout:
             expected |= {
-                "log_amplitude": expect_log(1, 0.13, 0.6, 0.01, 20),
-                "log_bends": expect_log(len(space.ordered), 0.3, 0.5, 0.003, 10),
+                "log_length": expect_log(size, 0.32 * math.sqrt(size), 0.7, 0.03, 30),
+                "log_amplitude": expect_log(1, 0.22, 0.6, 0.01, 20),
+                "log_bends": expect_log(len(space.ordered), 0.25, 0.6, 0.003, 10),
                 "log_noise": expect_log(1, 0.12, 0.8, 0.002, 5),
                 "trust": expect(1, 1, 0.25, 0, 3),
                 "log_members": expect_log(1, 1.0, 0.4, 0.1, 10),
@@ -154,7 +153,7 @@ class Structure:
         fixed = self._vector((0, 1.0), (self.tilts, 0.03**2))
         direction, slopes = self._vector(), self._vector()
         if self.layout and "mean" not in without:
-            fixed[self.trust : self.members.start] = 0.15**2, 0.3**2, 0.5**2
+            fixed[self.trust : self.members.start] = 0.25**2, 0.3**2, 0.5**2
             direction[self.trust] = 1
             # The prior is read at the shifted point, so "no shift" lies that far back.
             direction[self.slopes] = -np.array(alignment.shift)[list(self.layout.slopes)]
@@ -172,7 +171,7 @@ class Structure:
             "wander": self._vector(
                 (0, 1.0), (self.tilts, 1 if self.layout else 3), (self.slopes, 1.0)
             ),
-            "between": self._vector((0, 0.3**2), (self.tilts, 0.05**2), (self.slopes, 0.05**2)),
+            "between": self._vector((0, 1.0), (self.tilts, 0.05**2), (self.slopes, 0.05**2)),
         }
 
 

@@ -69,7 +69,7 @@ class Intake:
         if (
             plan
             and aimed_at is not None
-            and plan.fitted_shots >= _TRUSTED_AFTER_SHOTS
+            and plan.fitted_own_shots >= _TRUSTED_AFTER_SHOTS
             and vital.name in plan.informed
         ):
             outlook = plan.candidates.outlook

@@ -4,8 +4,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, cholesky, lapack
+from scipy.linalg import cholesky, lapack
 
+from loopctl.optimiser.compiled import (
+    downdate,
+    gain_and_variance,
+    grown,
+    squared_exponential,
+    whitener_with,
+)
 from loopctl.optimiser.hyper import (
     Hyper,
     Structure,
@@ -18,25 +25,18 @@ from loopctl.optimiser.hyper import (
 )
 from loopctl.optimiser.noise import OUTLIER_SIGMAS, weigh
 from loopctl.optimiser.pools import Pools
-from loopctl.optimiser.space import Floats, squared_distances
+from loopctl.optimiser.space import Floats
 
 MAX_ANCHORS = 256
 _PLANNED_ANCHORS = 208  # the rest are for the shots that follow
 _RECENT_SHOTS = 40
-_NEGLIGIBLE = 0.01  # of a shot's noise variance
+_ZERO = np.zeros(1)
+_CHEAP_ANCHORS = 64
 
 
-def matern(left: Floats, right: Floats) -> Floats:
-    """The Matern 5/2 correlation `[n, m]` of coordinates that are in units of the lengthscales."""
-    distance = np.sqrt(5 * squared_distances(left, right))
-    correlation: Floats = (1 + distance * (1 + distance / 3)) * np.exp(-distance)
-    return correlation
-
-
-def downdate(covariance: Floats, gain: Floats, total: float) -> Floats:
-    """Subtract gain gain' / total in place. Unlike `dger`, `dgemm` starts no threads for this."""
-    result: Floats = blas.dgemm(-1 / total, gain[:, None], gain[None], 1, covariance.T, 0, 0, 1).T
-    return result
+def _negligible(anchors: int) -> float:
+    """The share of a shot's noise variance that is not worth one more anchor."""
+    return 0.001 if anchors <= _CHEAP_ANCHORS else 0.05
 
 
 class Weighed(NamedTuple):
@@ -73,7 +73,7 @@ class OutcomeModel:
 
     def kernel(self, left: Floats, right: Floats) -> Floats:
         """The residual's prior covariance between places."""
-        return self.amplitude**2 * matern(left, right)
+        return squared_exponential(left, right, self.amplitude**2)
 
     def rows(self, linear_rows: Floats, places: Floats) -> Floats:
         """`[n, features]`."""
@@ -83,7 +83,7 @@ class OutcomeModel:
     def unexplained(self, rows: Floats) -> Floats:
         """The residual's variance that the features leave out."""
         residual = rows[..., self.structure.size :]
-        unexplained: Floats = self.amplitude**2 - np.einsum("...i,...i", residual, residual)
+        unexplained: Floats = self.amplitude**2 - np.vecdot(residual, residual)
         return np.maximum(unexplained, 0)
 
     def variance(self, rows: Floats) -> Floats:
@@ -160,7 +160,7 @@ class OutcomeModel:
         chosen: list[int] = []
         for count in range(len(factor)):
             worst = int((left * stake).argmax())
-            if left[worst] * stake[worst] < _NEGLIGIBLE * (1 + (count > 64) * 9):
+            if left[worst] * stake[worst] < _negligible(count):
                 break
             column = kernel[worst] - factor[:count, worst] @ factor[:count]
             factor[count] = column / math.sqrt(left[worst])
@@ -168,29 +168,27 @@ class OutcomeModel:
             chosen.append(worst)
         self._anchors = places[chosen]
         lower = np.tril(factor[: len(chosen), chosen].T)
-        self._whitener = lapack.dtrtri(lower, lower=1)[0] if chosen else lower
+        inverse = lapack.dtrtri(lower, lower=1)[0] if chosen else lower
+        self._whitener = np.ascontiguousarray(inverse)
 
     def wants_anchor(self, unexplained: float, noise: float) -> bool:
-        enough = max(
-            _NEGLIGIBLE * noise * (1 + (len(self._anchors) > 64) * 9), 1e-5 * self.amplitude**2
-        )
+        enough = max(_negligible(len(self._anchors)) * noise, 1e-5 * self.amplitude**2)
         return unexplained > enough and len(self._anchors) < MAX_ANCHORS
 
     def add_anchor(self, row: Floats, place: Floats, unexplained: float) -> Floats:
         """Add a feature for what is unexplained at a place, and return the place's new row."""
         root = math.sqrt(unexplained)
-        whitener = grown(self._whitener, 1 / root)
-        whitener[-1, :-1] = row[self.structure.size :] @ self._whitener / -root
-        self._whitener, self._anchors = whitener, np.vstack([self._anchors, place])
-        self.mean, self.covariance = np.append(self.mean, 0), grown(self.covariance, 1)
-        return np.append(row, root)
+        self._whitener = whitener_with(self._whitener, row[self.structure.size :], root)
+        self._anchors = np.concatenate([self._anchors, place[None]])
+        self.mean, self.covariance = np.concatenate([self.mean, _ZERO]), grown(self.covariance, 1.0)
+        return np.concatenate([row, [root]])
 
     def condition(
         self, row: Floats, unexplained: float, noise: float, value: float, side: float
     ) -> tuple[Floats, float, float]:
         """The rank-one update for one shot. Returns the gain, its divisor and the surprise."""
-        gain = self.covariance @ row
-        mean, variance = float(row @ self.mean), max(float(row @ gain), 0) + unexplained
+        gain, variance = gain_and_variance(self.covariance, row)
+        mean, variance = float(row @ self.mean), variance + unexplained
         surprise = (value - mean) ** 2 / (variance + noise)
         surprising = surprise > OUTLIER_SIGMAS**2
         if not side:
@@ -201,12 +199,5 @@ class OutcomeModel:
             value, noise = map(float, weigh(shot[0], shot[1], shot[2], shot[3], shot[4]))
         total = variance + noise
         self.mean += gain * ((value - mean) / total)
-        self.covariance = downdate(self.covariance, gain, total)
+        downdate(self.covariance, gain, total)
         return gain, total, value - mean
-
-
-def grown(matrix: Floats, corner: float) -> Floats:
-    """A square matrix with one more row and column, empty but for the corner."""
-    result = np.zeros((len(matrix) + 1, len(matrix) + 1))
-    result[:-1, :-1], result[-1, -1] = matrix, corner
-    return result

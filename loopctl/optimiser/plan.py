@@ -118,6 +118,7 @@ class Plan:
         self.absorbed = recipe.covered
         lead = next(iter(scene.setup.responses))
         self.fitted_shots = float(knowledge.measured.count.sum())
+        self.fitted_own_shots = float(knowledge.measured.count @ (1 - knowledge.measured.earlier))
         # With no prior and no shots, a model does not even know its outcome's units.
         self.informed = [
             name
@@ -171,12 +172,12 @@ class Plan:
         linear_rows = None
         for number, row in enumerate(results.rows):
             point = row["point"]
-            exact = aimed_at is not None and (point == outlook.points[aimed_at]).all()
+            exact = aimed_at is not None and point.tolist() == outlook.points[aimed_at].tolist()
             for name, value, side, counted in zip(
                 results.names,
                 row["values"].tolist(),
                 row["sides"].tolist(),
-                row["counted"],
+                row["counted"].tolist(),
                 strict=True,
             ):
                 if (tracker := outlook.trackers.get(name)) is None or row["earlier"]:

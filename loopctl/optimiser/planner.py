@@ -20,7 +20,7 @@ from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.start import blank_recipe, choose_units, expected_values, sample_points
 
 _COLD_ROUNDS = 3
-_FRESH_START_EVERY = 1.4  # as the results grow by this factor, a fit also starts from scratch
+_FRESH_START_EVERY = 1.8  # as the results grow by this factor, a fit also starts from scratch
 _LARGEST_STEP, _LARGEST_SHIFT = 0.08, 0.5  # of a knob's range
 _LEAST_TRUST = 0.3
 _FAILURES_FOLLOW_KNOBS = 0.12  # the amplitude below which failures are plain bad luck
@@ -50,7 +50,7 @@ def make_plan(scene: Scene, request: PlanRequest) -> Plan:
         recipe = _refit(scene, request, pooled)
         knowledge = learn(scene, recipe, pooled)
         if scene.setup.choices is None:
-            draft = Plan(scene, recipe, pooled, knowledge, share=0.5)
+            draft = Plan(scene, recipe, pooled, knowledge, share=0.4)
             if draft.candidates.verdicts.open.any():
                 recipe.peaks = tuple(map(tuple, find_peaks(scene, draft).tolist()))
         return Plan(scene, recipe, pooled, knowledge)
@@ -108,7 +108,9 @@ def _fit_outcome(
     terms = structure.weight_terms(alignment, scene.setup.without)
     hyper.values = fit(
         Evidence(model, terms, pools, linear_rows, weighed, now),
-        structure.expectations(pools.count.sum(), scene.setup.problem.machine.drift),
+        structure,
+        pools.count.sum(),
+        scene.setup.problem.machine.drift and name != SUCCESS,
         [hyper.arrays(), *[fresh.arrays()] * fresh_start],
     )
     recipe.hypers[name] = hyper

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from surrogate.ensemble import Ensemble
 
 _SLOPE_STEP = 0.01
+_SLOPE_MEMBERS = 2  # a slope takes a pass for each knob, and need not be exact
 _UNDEFINED_SPREAD = 1e6  # where an expression gives no number
 _CHUNK_ROWS = 96
 _SPECTRUM_POINTS = 48
@@ -53,6 +54,7 @@ class Prior:
 
     def __init__(self, setup: Setup, ensemble: "Ensemble", model: str) -> None:
         self.ensemble, self.model = ensemble, model
+        self._rough = ensemble.thinned(_SLOPE_MEMBERS)
         self._setup, self._space = setup, setup.space
         self.mapping = Mapping(setup.problem, setup.space, ensemble)
         self._scalar = [r for name, r in setup.responses.items() if name in self.mapping.outputs]
@@ -119,12 +121,12 @@ class Prior:
     def count_floors(self, points: Floats, alignment: Alignment) -> dict[str, float]:
         """Counts too small to tell from none. They turn the cliff at the cutoff into a slope."""
         settings = self._space.to_settings(points)
-        return {
-            response.name: _COUNT_FLOOR
-            * float(self._from_spectra(response, settings, alignment)[1].mean(0).max())
+        counts = {
+            response.name: self._from_spectra(self.ensemble, response, settings, alignment)[1]
             for response in self._spectral
             if response.outcome.spectrum == "count" and response.log
         }
+        return {name: _COUNT_FLOOR * float(each.mean(0).max()) for name, each in counts.items()}
 
     def _shifted(self, points: Floats, alignment: Alignment) -> Floats:
         # Beyond a knob's range, the expressions may have no meaning.
@@ -142,31 +144,34 @@ class Prior:
         settings = self._space.to_settings(probes.reshape(-1, self._space.size))
         inputs = self._inputs(settings)
         means, members, spread = in_chunks(self._evaluate, inputs[:count], _CHUNK_ROWS)
-        if self._scalar and self._sloped:
-            means = np.concatenate([means, self.ensemble.mean(inputs[count:])])
         doubt = 1 - self.threshold / np.maximum(spread, self.threshold)
         unshifted = (points + alignment.shift[:-1] - centres)[:, self._sloped]
 
-        def columns(means: Floats, members: Floats, *energy_slope: Floats) -> Floats:
-            means = means.reshape(-1, count)
-            slopes = (means[1:] - means[0]).T / steps
+        def columns(mean: Floats, members: Floats, probed: Floats, *energy_slope: Floats) -> Floats:
+            probed = probed.reshape(-1, count)
+            slopes = (probed[1:] - probed[0]).T / steps
             deviations = (members - members.mean(0)).T / math.sqrt(max(len(members) - 1, 1))
-            mean = means[0] + (slopes * unshifted).sum(1)
+            mean = mean + (slopes * unshifted).sum(1)
             rows: Floats = np.column_stack([mean, doubt, deviations, slopes, *energy_slope])
             return np.where(np.isfinite(rows), rows, 0)
 
         rows = {}
+        probed = self._rough.mean(inputs) if self._scalar else means
         for response in self._scalar:
             rows[response.name] = columns(
-                self._from_outputs(response, settings, means),
+                self._from_outputs(response, settings[:count], means),
                 self._from_outputs(response, settings[:count], members.swapaxes(0, 1)),
+                self._from_outputs(response, settings, probed),
             )
         for response in self._spectral:
-            values = self._from_spectra(response, settings, alignment)
-            values = _on_scale(response, values + alignment.count_floors.get(response.name, 0))
+            floor = alignment.count_floors.get(response.name, 0)
+            values, rough = (
+                _on_scale(response, self._from_spectra(model, response, where, alignment) + floor)
+                for model, where in ((self.ensemble, settings[:count]), (self._rough, settings))
+            )
             lower, middle, higher = values.mean(1)
-            energy_slope = (higher - lower)[:count] / (2 * _ENERGY_STEP)
-            rows[response.name] = columns(middle, values[1, :, :count], energy_slope)
+            energy_slope = (higher - lower) / (2 * _ENERGY_STEP)
+            rows[response.name] = columns(middle, values[1], rough[1].mean(0), energy_slope)
         return rows
 
     def _evaluate(self, inputs: Array) -> tuple[Array, Array, Array]:
@@ -187,13 +192,15 @@ class Prior:
                 values[name] = np.exp(np.minimum(column, 200)) if scale.log else column
         return _on_scale(response, expression.evaluate(values) + np.zeros(outputs.shape[:-1]))
 
-    def _from_spectra(self, response: Response, settings: Floats, alignment: Alignment) -> Floats:
+    def _from_spectra(
+        self, ensemble: "Ensemble", response: Response, settings: Floats, alignment: Alignment
+    ) -> Floats:
         """`[3, m, n]` values of an outcome, at a lower, the likeliest and a higher energy scale."""
         low, high = np.clip(response.window_mev, *_WIDEST_WINDOW_MEV)
         margin = math.exp(2.5 * _ENERGY_STEP)
         energy_mev = np.geomspace(low / margin, high * margin, _SPECTRUM_POINTS)
         scale = math.exp(alignment.log_energy_scale + alignment.shift[-1])
-        spectra = self.ensemble.member_spectra(self._inputs(settings), energy_mev / scale)
+        spectra = ensemble.member_spectra(self._inputs(settings), energy_mev / scale)
         factor = self.mapping.spectrum_factor.evaluate(self._space.columns(settings))
         spectra = spectra * np.reshape(factor / scale, (-1, 1))
         values = np.array(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from loopctl.optimiser.compiled import on_model_scale
 from loopctl.optimiser.space import Floats
 from loopctl.optimiser.spectra import MeasuredSpectrum
 from loopctl.problem import Observation, Outcome, Problem
@@ -58,7 +59,7 @@ class Reader:
         self._names = [response.name for response in responses]
         outcomes = problem.outcomes | {r.name: r.outcome for r in responses}
         self._spectral = {n: (o, problem.window_mev(o)) for n, o in outcomes.items() if o.spectrum}
-        self._low, self._high = np.array([response.limits for response in responses]).T
+        self._low, self._high = np.array([r.limits for r in responses], float).T.copy()
         self._logs = np.array([response.log for response in responses])
         self._weakest = np.full(len(responses), np.nan)
 
@@ -86,23 +87,14 @@ class Reader:
                 flagged += [(row, name, -1) for name in observation.undetected]
             table.append([outcomes.get(name) for name in self._names])
         measured = np.array(table, float)
-        measured[np.isinf(measured)] = np.nan
-        sides = (measured >= self._high) * 1.0 - (measured <= self._low)
+        sides = np.zeros(measured.shape)
         for row, name, side in flagged:
             if name in self._names:
                 sides[row, column := self._names.index(name)] = side
                 limit = (self._high if side > 0 else self._low)[column]
-                if np.isnan(measured[row, column]):
+                if not np.isfinite(measured[row, column]):
                     measured[row, column] = (
                         limit if np.isfinite(limit) else np.nan if side > 0 else 0
                     )
-        values = np.minimum(np.maximum(measured, self._low), self._high)
-        nothing = self._logs & (values <= 0)
-        if self._logs.any():
-            positive = np.where(nothing, np.nan, values)
-            self._weakest = np.fmin(self._weakest, np.fmin.reduce(positive))
-            # With no floor declared, zero says only that the shot was the weakest so far.
-            values = np.where(nothing, self._weakest, values)
-            sides[nothing] = -1
-            np.log(values, out=values, where=self._logs)
+        values = on_model_scale(measured, sides, self._low, self._high, self._logs, self._weakest)
         return measured, values, sides

@@ -2,14 +2,14 @@
 
 from loopctl.optimiser.history import History
 
-_EARLY_GROWTH, _LATE_GROWTH = 0.12, 0.2
+_EARLY_GROWTH, _LATE_GROWTH = 0.2, 0.3
 _EARLY_RESULTS = 100
 _LONGEST_GAP = 1000  # results
 _FEW_FAILURES = 4
 
 
 class Schedule:
-    """Due after 12% more results, later 20%, or sooner after news that an update cannot carry."""
+    """Due after 20% more results, later 30%, or sooner after news that an update cannot carry."""
 
     def __init__(self, history: History) -> None:
         self._history = history

@@ -40,6 +40,8 @@ class Space:
         ranges = [k.bounds for k in self.knobs] + [(c.min, c.max) for c in problem.context.values()]
         self.low, self.high = np.array(ranges).T
         self._logs = [i for i, knob in enumerate(self.knobs) if knob.log and knob.ordered]
+        self._is_log = np.isin(np.arange(self.size), self._logs)
+        self._least = 1e-3 * self.low  # on a log scale. A readback can be zero, unlike a setpoint
         self._levels = {i: np.unique(k.values) for i, k in enumerate(self.knobs) if k.values}
         self.unordered = [i for i, knob in enumerate(self.knobs) if not knob.ordered]
         self.ordered = [i for i in range(self.size) if i not in self.unordered]
@@ -63,9 +65,7 @@ class Space:
     def _scaled(self, settings: Floats) -> Floats:
         scaled = np.array(settings, float)
         if self._logs:
-            # A readback can be zero where no setpoint can.
-            tiny = self.low[self._logs] * 1e-3
-            scaled[:, self._logs] = np.log(np.maximum(scaled[:, self._logs], tiny))
+            np.log(np.maximum(scaled, self._least), out=scaled, where=self._is_log)
         return scaled
 
     def to_points(self, settings: Floats) -> Floats:
@@ -82,9 +82,9 @@ class Space:
     def nearest_settings(self, points: Floats) -> Floats:
         """The nearest settings that can be fired: inside the ranges, and on a step or value."""
         settings = self.to_settings(points)
-        for i, knob in enumerate(self.knobs):
-            edges = [points[:, i] <= 0, points[:, i] >= 1]
-            settings[:, i] = self._round(i, np.select(edges, knob.bounds, settings[:, i]))
+        ends = np.where(points <= 0, self.low, np.where(points >= 1, self.high, settings))
+        for i in range(self.knob_count):
+            settings[:, i] = self._round(i, ends[:, i])
         return settings
 
     def _round(self, index: int, values: Floats) -> Floats:

@@ -51,7 +51,7 @@ def choose_units(
 
 
 def expected_values(scene: Scene, name: str) -> dict[str, tuple[float, ...]]:
-    expectations = scene.structure(name).expectations(0, drift=False)
+    expectations = scene.structure(name).expectations(0, drifts=False)
     return {key: tuple(expectation.centre) for key, expectation in expectations.items()}
 
 

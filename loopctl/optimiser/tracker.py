@@ -1,9 +1,21 @@
 """Keeps one outcome's posterior up to date at every candidate, for a few products a shot."""
 
+import math
+
 import numpy as np
 
-from loopctl.optimiser.model import OutcomeModel, downdate, grown
-from loopctl.optimiser.space import Floats
+from loopctl.optimiser.compiled import (
+    Singles,
+    add_feature,
+    condition_candidates,
+    covariances_with,
+    downdate,
+    gain_and_variance,
+    grown,
+    knowledge_gradient,
+)
+from loopctl.optimiser.model import OutcomeModel
+from loopctl.optimiser.space import Floats, Indices
 
 _SPARE_ROWS = 16
 _DRIFT_EVERY = 8  # results
@@ -48,17 +60,28 @@ class Tracker:
     def _row(self, index: int) -> Floats:
         return self._features[: len(self.model.mean), index].astype(float)
 
-    def _at_candidates(self, weights: Floats) -> Floats:
-        return np.asarray(
-            weights.astype(self._features.dtype) @ self._features[: len(weights)], float
-        )
+    @property
+    def _covariance(self) -> Floats:
+        return self._expected[0] if self._expected else self.model.covariance
 
     def covariance_with(self, index: int) -> Floats:
         """The expected covariance of every candidate with one."""
-        covariance = self._expected[0] if self._expected else self.model.covariance
-        shared = self._at_candidates(covariance @ self._row(index))
+        weights = self._covariance @ self._row(index)
+        shared = np.asarray(
+            weights.astype(self._features.dtype) @ self._features[: len(weights)], float
+        )
         shared[index] = self.expected_variance[index]
         return shared
+
+    def kernel_with(self, indices: Indices) -> Singles:
+        """`[k, n]`: the residual's prior covariance with some candidates. No shot changes it."""
+        return self.model.kernel(self._places[indices], self._places).astype(np.float32)
+
+    def knowledge_gradient(self, indices: Indices, kernel: Singles, values: Floats) -> Floats:
+        """How far a shot at each candidate may raise the best of the `values` at `indices`."""
+        linear = self.model.structure.size
+        shared = covariances_with(self._features, linear, self._covariance, indices, kernel)
+        return knowledge_gradient(shared, values, self.expected_variance, self.noise)
 
     def _anchored(self, row: Floats, place: Floats, noise: float) -> tuple[Floats, float]:
         """A shot's row and what it leaves unexplained, after adding an anchor if one is due."""
@@ -66,15 +89,13 @@ class Tracker:
         unexplained = float(model.unexplained(row))
         if not model.wants_anchor(unexplained, noise):
             return row, unexplained
-        size, linear = len(row), model.structure.size
-        feature = model.kernel(self._places, place[None])[:, 0]
-        feature -= row[linear:].astype(self._features.dtype) @ self._features[linear:size]
-        if size == len(self._features):
-            spare = np.zeros((_SPARE_ROWS, len(feature)), self._features.dtype)
+        if len(row) == len(self._features):
+            spare = np.zeros((_SPARE_ROWS, len(self.mean)), self._features.dtype)
             self._features = np.concatenate([self._features, spare])
-        self._features[size] = feature / np.sqrt(unexplained)
+        kernel = model.kernel(place[None], self._places)[0]
+        add_feature(self._features, model.structure.size, row, kernel, math.sqrt(unexplained))
         if self._expected:
-            self._expected = grown(self._expected[0], 1), self._expected[1]
+            self._expected = grown(self._expected[0], 1.0), self._expected[1]
         return model.add_anchor(row, place, unexplained), 0.0
 
     def expect(self, index: int) -> None:
@@ -88,10 +109,9 @@ class Tracker:
     def _shrink_expected(self, row: Floats, noise: float) -> None:
         assert self._expected
         covariance, variance = self._expected
-        gain = covariance @ row
-        total = max(float(row @ gain), 0) + noise
-        variance -= self._at_candidates(gain) ** 2 / total
-        self._expected = downdate(covariance, gain, total), variance
+        gain, known = gain_and_variance(covariance, row)
+        condition_candidates(self._features, gain, known + noise, 0.0, self.mean, variance)
+        downdate(covariance, gain, known + noise)
 
     def forget_pending(self) -> None:
         self._expected = None
@@ -128,10 +148,7 @@ class Tracker:
         row, unexplained = self._anchored(row, place, noise)
         value = (value - hyper.centre) / hyper.scale
         gain, total, surprise = self.model.condition(row, unexplained, noise, value, side)
-        shared = self._at_candidates(gain)
-        self.mean += shared * (surprise / total)
-        shared *= shared
-        self.variance -= shared / total
+        condition_candidates(self._features, gain, total, surprise, self.mean, self.variance)
         if self._expected and not expected:
             self._shrink_expected(row, unexplained + noise)
 

@@ -1,70 +1,34 @@
-"""The planner's process. It answers its parent's calls on a private pipe, and ends with it."""
-
-import os
-import pickle
-import queue
-import signal
-import sys
-import threading
-from typing import Any, BinaryIO
+"""What the planner's process runs, and keeps between calls."""
 
 import psutil
 
 from loopctl.optimiser.history import Results
-from loopctl.optimiser.plan import Plan, PlanFailure, PlanRequest
+from loopctl.optimiser.plan import Plan, PlanRequest
 from loopctl.optimiser.scene import Scene
 
-
-class Desk:
-    """What the planner keeps between calls."""
-
-    def use(self, scene: Scene) -> None:
-        from loopctl.optimiser.planner import make_plan
-
-        self._scene, self._make_plan = scene, make_plan
-
-    def plan(self, request: PlanRequest) -> None:
-        self._plan = self._make_plan(self._scene, request)
-
-    def catch_up(self, results: Results, hand_over: bool) -> Plan | None:
-        self._plan.catch_up(self._scene, results)
-        return self._plan if hand_over else None
+_scene: Scene
+_plan: Plan
 
 
-def _listen(calls: "queue.SimpleQueue[Any]") -> None:
-    """The pipe closes when the parent ends, however it ends."""
-    try:
-        while True:
-            calls.put(pickle.load(sys.stdin.buffer))
-    finally:
-        os._exit(0)
-
-
-def _serve(answers: BinaryIO) -> None:
-    calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(calls,), daemon=True).start()
-    desk = Desk()
-    while True:
-        method, arguments = calls.get()
-        try:
-            answer = getattr(desk, method)(*arguments)
-        except Exception as error:
-            answer = PlanFailure.of(error)
-        try:
-            pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-            answers.flush()
-        except OSError:
-            os._exit(0)
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+def start() -> None:
+    """Yield to the shot loop, and load BoTorch before the first plan is due."""
     process = psutil.Process()
     process.nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", min(process.nice() + 5, 19)))
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not reach the pipe
-    _serve(answers)
+    import loopctl.optimiser.planner  # noqa: F401
 
 
-if __name__ == "__main__":
-    main()
+def use(scene: Scene) -> None:
+    global _scene
+    _scene = scene
+
+
+def plan(request: PlanRequest) -> None:
+    from loopctl.optimiser.planner import make_plan
+
+    global _plan
+    _plan = make_plan(_scene, request)
+
+
+def catch_up(results: Results, hand_over: bool) -> Plan | None:
+    _plan.catch_up(_scene, results)
+    return _plan if hand_over else None

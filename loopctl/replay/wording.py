@@ -20,6 +20,7 @@ _PARTS = {"all": "all live shots", "first": "first at a setting", "repeats": "re
 _REASONS = {
     "start": "it is the starting setting in the campaign file",
     "cover": "there was no model yet, so the first shots were spread over the ranges",
+    "probe": "for what it gave up, a shot here told most about which setting is the best",
     "explore": "of the settings open to it, this one promised most beyond the best so far",
     "exploit": "it looked the best, and a shot here told most about whether it is",
     "check": "the shot before was dead, so it went back to the best setting to check the machine",

@@ -139,6 +139,23 @@ def test_a_warm_start_gives_the_shape_and_today_gives_the_level():
     assert optimiser.diagnostics().results == 56
 
 
+def test_shots_far_weaker_than_a_warm_starts_are_not_dead():
+    campaign = problem(outcomes={"y": {"log": True}})
+    earlier = logged(uniform(50), noisy(lambda s: 12 * hill(s), 0.03), earlier=True)
+    optimiser, decisions = run(taught(campaign, earlier), noisy(hill, 0.03), 6)
+    assert not optimiser.dead_shots()
+    assert "check" not in [decision.reason for decision in decisions]
+    assert optimiser.best().goals["y"].mean == pytest.approx(1, rel=0.15)
+
+
+def test_noisy_shots_go_to_the_flanks_early_and_to_the_top_later():
+    optimiser, decisions = run(problem(), noisy(hill, 0.1), 300)
+    fired = [hill(decision.setpoint) for decision in decisions]
+    assert np.mean(fired[10:30]) < 0.95 < np.mean(fired[200:])
+    assert hill(optimiser.best().setting) > 0.99
+    assert optimiser.diagnostics().drift == {"y": 0}
+
+
 @pytest.mark.parametrize("shots", [20, 400])
 def test_a_correction_replaces_the_result(shots):
     right = logged(uniform(shots), noisy(hill, 0.05))

@@ -11,7 +11,7 @@ from botorch.acquisition import (
     qUpperConfidenceBound,
 )
 from botorch.optim import optimize_acqf
-from gpytorch.kernels import MaternKernel
+from gpytorch.kernels import RBFKernel
 
 from loopctl.optimiser import Optimiser
 from loopctl.optimiser.botorch_ensemble import EnsembleModel
@@ -31,11 +31,11 @@ from tests.loopctl.optimiser.helpers import (
 
 def exact_posterior(hyper, points, values, at):
     """The textbook formulas, with GPyTorch's kernel."""
-    matern = MaternKernel(2.5, ard_num_dims=points.shape[1]).double()
-    matern.lengthscale = torch.tensor(hyper.values["log_length"]).exp()
+    smooth = RBFKernel(ard_num_dims=points.shape[1]).double()
+    smooth.lengthscale = torch.tensor(hyper.values["log_length"]).exp()
 
     def kernel(left, right):
-        residual = matern(torch.tensor(left), torch.tensor(right)).to_dense().detach().numpy()
+        residual = smooth(torch.tensor(left), torch.tensor(right)).to_dense().detach().numpy()
         linear = 1 + 0.03**2 * (left - 0.5) @ (right - 0.5).T
         for frequency in np.arange(1, 5) * np.pi / 1.5:
             variance = np.exp(2 * np.array(hyper.values["log_bends"]) - (0.3 * frequency) ** 2 / 2)
@@ -108,7 +108,13 @@ def test_conditioning_equals_observing():
     optimiser = taught(problem(), logged(uniform(12), noisy(hill, 0.05)))
     before, new, at = optimiser.model(), uniform(3, seed=3), torch.tensor(uniform(9, seed=4))
     unchanged = before.posterior(at).mean.clone()
-    shots = logged(new, hill, first=12)
+
+    def surprising(setting):
+        """But no outlier, which only the optimiser would play down."""
+        forecast = optimiser.predict([setting]).outcomes["y"]
+        return float(forecast.mean[0] + 1.5 * forecast.shot_sd[0])
+
+    shots = logged(new, surprising, first=12)
     optimiser.observe_many(shots)
     values = torch.tensor([[shot.outcomes["y"]] for shot in shots])
     conditioned = before.condition_on_observations(torch.tensor(new[:1]), values[:1])

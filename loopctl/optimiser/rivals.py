@@ -1,0 +1,47 @@
+"""The few candidates that may yet prove best, and what a shot anywhere would tell about them."""
+
+import numpy as np
+
+from loopctl.optimiser.aim import Aim
+from loopctl.optimiser.compiled import best_among
+from loopctl.optimiser.space import Floats, Mask
+from loopctl.optimiser.tracker import Tracker
+
+_DRAWN = 14
+_SHOTS_PER_DRAW = 4
+_EARLY_PRICE, _LATE_PRICE = 4.0, 0.05  # what a shot may lag by, in units of the scatter
+_EARLY_SHOTS_PER_KNOB = 10
+
+
+class Rivals:
+    """Drawn in proportion to `gain`, with one uniform number. The goal is the tracker's outcome."""
+
+    def __init__(
+        self, aim: Aim, gain: Floats, options: Mask, tracker: Tracker, uniform: float
+    ) -> None:
+        total = np.cumsum(gain * options)
+        drawn = np.searchsorted(total, (np.arange(_DRAWN) + uniform) * (total[-1] / _DRAWN))
+        self._indices = np.unique([aim.reference, aim.leader, *drawn])
+        self._tracker, self._kernel = tracker, tracker.kernel_with(self._indices)
+        self._scatter, self._doubt = aim.scatter(), aim.doubt.item(best_among(gain, options))
+        self._shots = 0
+
+    @property
+    def stale(self) -> bool:
+        return self._shots >= _SHOTS_PER_DRAW
+
+    def most_telling(self, aim: Aim, options: Mask, shots: int) -> int:
+        """The candidate with the best knowledge gradient, for what it lags by.
+
+        Shots on a flat top tell little about where it is. Those on its flanks tell more.
+        """
+        self._shots += 1
+        tracker = self._tracker
+        values = aim.utility[self._indices] / tracker.model.hyper.scale
+        gain = tracker.knowledge_gradient(self._indices, self._kernel, values)
+        lateness = shots / (_EARLY_SHOTS_PER_KNOB * tracker.points.shape[1])
+        price = _LATE_PRICE + _EARLY_PRICE / (1 + lateness**2)
+        affordable = max(price * self._scatter, self._doubt / 2)
+        worth = gain / (affordable**2 + np.minimum(aim.lead, 0) ** 2)
+        chance = aim.standing.chance
+        return best_among(worth if chance is None else worth * chance, options)
