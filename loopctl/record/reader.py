@@ -65,27 +65,23 @@ class Record:
         for (body,) in self._database.execute(query, (before,)):
             yield Result(**from_json(body))
 
-    def blocks(self, size: int) -> Iterator[tuple[dict[int, Result], dict[int, dict[str, Any]]]]:
-        """The newest results and the intents' bodies, by shot, for `size` ids at a time."""
-        query = (
-            "SELECT shot_id, body FROM log WHERE kind = ? AND shot_id >= ? AND shot_id < ? "
-            "ORDER BY shot_id, seq"
+    def id_blocks(self, size: int) -> Iterator[range]:
+        """Ranges that cover every shot. Ids may leap, as after a record is restored."""
+        query = "SELECT min(shot_id) FROM log WHERE kind = ? AND shot_id >= ?"
+        end = 0
+        while True:
+            rows = (self._database.execute(query, (kind, end)) for kind in ("intent", "result"))
+            if not (starts := [start for row in rows for (start,) in row if start is not None]):
+                return
+            yield range(min(starts), end := min(starts) + size)
+
+    def bodies(self, kind: Kind, shot_ids: range) -> Iterator[tuple[int, dict[str, Any]]]:
+        """These shots' entries of a kind, by id and then oldest first."""
+        query = "SELECT shot_id, body FROM log WHERE kind = ? AND shot_id BETWEEN ? AND ?"
+        found = self._database.execute(
+            f"{query} ORDER BY shot_id, seq", (kind, shot_ids[0], shot_ids[-1])
         )
-        lowest = "SELECT min(shot_id) FROM log WHERE kind = ? AND shot_id >= ?"
-        kinds, end = ("result", "intent"), 0
-        # Ids may leap, as after a record is restored from a backup.
-        while ids := {self._database.execute(lowest, (k, end)).fetchone()[0] for k in kinds} - {
-            None
-        }:
-            end = min(ids) + size
-            results, intents = (
-                {
-                    i: from_json(body)
-                    for i, body in self._database.execute(query, (k, min(ids), end))
-                }
-                for k in kinds
-            )
-            yield {i: Result(**body) for i, body in results.items()}, intents
+        return ((shot_id, from_json(body)) for shot_id, body in found)
 
     def facility_result(self, facility_shot: str) -> Result | None:
         """The newest result of the last shot that the facility gave this number."""

@@ -23,8 +23,8 @@ def shot_table(folder: Path, spectra: bool = True) -> pd.DataFrame:
     blocks, names = [pd.DataFrame()], []
     with Record(folder) as record, record.snapshot():
         axis = functools.lru_cache(maxsize=1)(record.array)
-        for results, intents in record.blocks(_BLOCK_SHOTS):
-            block = pd.DataFrame(_rows(results, intents))
+        for shot_ids in record.id_blocks(_BLOCK_SHOTS):
+            block = pd.DataFrame(_rows(record, shot_ids))
             names += list(block)
             # A column of nothing but None would turn the other blocks' numbers into objects.
             blocks.append(block.dropna(axis="columns", how="all"))
@@ -46,14 +46,13 @@ def shot_table(folder: Path, spectra: bool = True) -> pd.DataFrame:
     return table
 
 
-def _rows(results: dict[int, Result], intents: dict[int, dict[str, Any]]) -> list[dict[str, Any]]:
-    rows = []
-    for shot_id in sorted(results.keys() | intents.keys()):
-        result = results.get(shot_id) or Result(shot_id, "pending", intents[shot_id]["setpoint"])
-        rows.append(row := _result_columns(result))
-        if shot_id in intents:
-            row.update(_decision_columns(intents[shot_id]))
-    return rows
+def _rows(record: Record, shot_ids: range) -> list[dict[str, Any]]:
+    rows = {i: _result_columns(Result(**body)) for i, body in record.bodies("result", shot_ids)}
+    for shot_id, intent in record.bodies("intent", shot_ids):
+        if shot_id not in rows:
+            rows[shot_id] = _result_columns(Result(shot_id, "pending", intent["setpoint"]))
+        rows[shot_id].update(_decision_columns(intent))
+    return [rows[shot_id] for shot_id in sorted(rows)]
 
 
 def _column(name: str) -> str:
