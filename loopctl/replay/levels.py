@@ -2,10 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from loopctl.optimiser.space import Floats, Indices, Mask
 
 _DIGITS, _DUST = 6, 1e-11  # of a knob's range: 99.99999999999964 was meant to be 100
 _CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
@@ -79,7 +77,7 @@ def _spans_decades(lowest: Floats) -> bool:
     return bool((least >= 0 and lopsided) or (least > 0 and recur and most > 1.5 * least))
 
 
-def strays(values: Floats) -> NDArray[np.bool_]:
+def strays(values: Floats) -> Mask:
     """One or two values, such as a slip or -9999, beside which the whole scan would be a dot."""
     low, high = np.quantile(values, [0.05, 0.95], method="nearest")
     far = np.abs(values - np.clip(values, low, high)) > _STRAY_SPANS * (high - low)

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from loopctl.optimiser.space import Floats, Indices, Mask
 from loopctl.problem import Observation, Problem
 from loopctl.record.table import shot_table
-from loopctl.replay.levels import Floats, Indices, distinct_rows, intended
+from loopctl.replay.levels import distinct_rows, intended
 from loopctl.replay.roles import word
 from loopctl.replay.rows import failed_rows, order_of_firing, shot_numbers, usable_rows
 from surrogate.tables import (
@@ -37,7 +38,7 @@ class ShotLog:
     readbacks: Floats  # [n, knobs]
     context: Floats  # [n, context]
     outcomes: dict[str, Floats]  # each [n]; NaN where unmeasured
-    failed: NDArray[np.bool_]
+    failed: Mask
     extras: dict[str, NDArray[Any]]  # spectra with their axes, and the names of mere bounds
 
     def __len__(self) -> int:

@@ -6,7 +6,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from loopctl.replay.levels import Floats, distinct_rows, levels
+from loopctl.optimiser.space import Floats
+from loopctl.replay.levels import distinct_rows, levels
 from surrogate.scale import OUTCOME_WORDS
 from surrogate.tables import plain_name
 from surrogate.tables.cells import is_number

@@ -7,10 +7,9 @@ import pandas as pd
 from scipy import stats
 
 from loopctl.optimiser.responses import Response
+from loopctl.optimiser.space import Floats, Indices, Mask
 from loopctl.problem import Z_95
-from loopctl.replay.levels import Floats, Indices
 from loopctl.replay.log import ShotLog
-from loopctl.replay.settings import Mask
 
 
 @dataclass(frozen=True)

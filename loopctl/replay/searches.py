@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from loopctl.optimiser import Optimiser
+from loopctl.optimiser.space import Floats, Indices
 from loopctl.problem import Observation, Problem
-from loopctl.replay.levels import Floats, Indices
 from loopctl.replay.log import ShotLog
 from loopctl.replay.question import problem_tables, without_prior
 from loopctl.replay.settings import MAX_CHOICES, Settings

@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from loopctl.replay.levels import Floats, Indices
+from loopctl.optimiser.space import Floats, Indices, Mask
 from loopctl.replay.log import ShotLog
-
-Mask = NDArray[np.bool_]
 
 MAX_CHOICES = 2000  # settings that a search over the log is offered
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from loopctl.optimiser import Optimiser
 from loopctl.optimiser.history import DEAD_RUN_LENGTH
+from loopctl.optimiser.space import Floats, Indices, Mask
 from loopctl.problem import Decision, Diagnostics, Recommendation
-from loopctl.replay.levels import Floats, Indices
 from loopctl.replay.log import ShotLog
 from loopctl.replay.scores import Predictions
-from loopctl.replay.settings import MAX_CHOICES, Mask, Settings
+from loopctl.replay.settings import MAX_CHOICES, Settings
 from surrogate.errors import InputError
 
 logger = logging.getLogger(__name__)
