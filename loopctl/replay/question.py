@@ -12,7 +12,13 @@ from loopctl.campaign.file import Adapter, CampaignFile
 from loopctl.problem import Problem
 from loopctl.problem.problem import MAX_KNOBS
 from loopctl.replay.levels import intended, strays
-from loopctl.replay.roles import candidate_headers, choose_knobs, numeric_headers, worded_settings
+from loopctl.replay.roles import (
+    candidate_headers,
+    choose_knobs,
+    numeric_headers,
+    possible_outcomes,
+    worded_settings,
+)
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
 from surrogate.scale import input_scale, output_scale
@@ -101,7 +107,7 @@ def _stated_goal(table: pd.DataFrame) -> GoalTable:
     if len(goals) != 1:
         raise InputError(
             f"{table.attrs['source']}: name the outcome with --maximize or --minimize, from: "
-            f"{', '.join(goals or numeric_headers(table))}."
+            f"{', '.join(goals or possible_outcomes(table))}."
         )
     return {sense: name for name, sense in goals.items()}
 

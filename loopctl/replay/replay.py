@@ -4,8 +4,10 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from loopctl.campaign.campaign import Campaign
 from loopctl.campaign.recorded import recorded_file
 from loopctl.problem import Problem
+from loopctl.record.database import RECORD_FILE
 from loopctl.replay.decisions import repeat_decisions
 from loopctl.replay.findings import Findings
 from loopctl.replay.log import read_log_table, shot_log
@@ -15,6 +17,21 @@ from loopctl.replay.walk import walk_through, with_derived_outcomes
 from surrogate.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+_SEEDS = 20
+
+
+def locate(log: str | Path) -> Path:
+    """A table's path as it is. A campaign's file or record stands for its folder."""
+    path = Path(log)
+    if path.suffix.lower() != ".toml" and path.name != RECORD_FILE:
+        return path
+    if not (folder := Campaign(path).folder).is_dir():
+        raise InputError(
+            f"{path} has no shots to replay, for there is no folder {folder}. Run the campaign "
+            f"first, or name a log and add --campaign {path}."
+        )
+    return folder
 
 
 def replay_log(
@@ -27,17 +44,19 @@ def replay_log(
     prior: str | Path | None = None,
     campaign: str | Path | None = None,
     shot: int | None = None,
-    seeds: int = 20,
+    seeds: int | None = None,
     shots: int = 30,
     seed: int = 0,
 ) -> Findings:
-    """Replay a table, another optimiser's history, or a campaign's folder.
+    """Replay a table, another optimiser's history, or a campaign, by its folder or its file.
 
     A `campaign` file, or the folder's own, gives the knobs, goals and prior; otherwise they are
     read off the log. Each other search runs `seeds` times for `shots` shots. `shot` picks the
-    recorded decision to explain.
+    recorded decision to explain. `seeds` is 20 by default, or 0 with a `shot`.
     """
-    path = Path(log)
+    path = locate(log)
+    if seeds is None:
+        seeds = _SEEDS if shot is None else 0
     if maximize and minimize:
         raise InputError("Give --maximize or --minimize, not both. Several goals need --campaign.")
     if shot is not None and not path.is_dir():

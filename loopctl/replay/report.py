@@ -18,14 +18,18 @@ _HAPPENED, _OTHERS = "What happened?", "What would another search have found?"
 _WHY = "Why did it fire that shot?"
 
 
-def as_text(findings: Findings) -> str:
+def as_text(findings: Findings, one_shot: bool = False) -> str:
+    """Asked about `one_shot`, the answer comes first, and what happened is left to the page."""
     accuracy = [block for name in findings.graded for block in wording.accuracy(findings, name)]
     happened = [*wording.overview(findings), *wording.machine(findings), *accuracy]
     parts = {
         _HAPPENED: happened + wording.next_settings(findings),
         _OTHERS: wording.searches(findings),
     }
-    if findings.decisions:
+    if one_shot:
+        others = {_OTHERS: parts[_OTHERS]} if findings.searches else {}
+        parts = {_WHY: wording.decisions(findings)} | others
+    elif findings.decisions:
         parts[_WHY] = wording.decisions(findings)
     return "\n\n".join(
         "\n".join([title, "=" * len(title), *map(_block_text, blocks)]).rstrip()

@@ -85,6 +85,29 @@ def candidate_headers(table: pd.DataFrame) -> list[str]:
     return [header for header in headers if not _is_bookkeeping(header)]
 
 
+def possible_outcomes(table: pd.DataFrame) -> list[str]:
+    """The numeric columns that vary, and are neither bookkeeping nor plainly knobs."""
+    numeric = numeric_headers(table)
+    varying = [h for h in numeric if not _is_bookkeeping(h) and table[h].nunique() > 1]
+    measured = [h for h in varying if h not in (table.attrs.get("knobs") or ())]
+    return [h for h in measured if not _is_set(h, table[h])] or measured or numeric
+
+
+def _is_set(header: str, column: pd.Series) -> bool:
+    if _is_named_as_measured(header):
+        return False
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    return bool(_SET.search(header)) or _is_stepped(values[np.isfinite(values)])
+
+
+def _is_named_as_measured(name: str) -> bool:
+    return bool(OUTCOME_WORDS.search(name) or _MEASURED.search(name))
+
+
+def _is_stepped(values: Floats) -> bool:
+    return len(values) > 0 and len(np.unique(levels(values))) <= len(values) / 2
+
+
 def choose_knobs(
     columns: dict[str, Floats], before_goal: Collection[str], certain: Collection[str]
 ) -> list[str]:
@@ -96,10 +119,10 @@ def choose_knobs(
     named = {
         name: values
         for name, values in columns.items()
-        if name in certain or not (OUTCOME_WORDS.search(name) or _MEASURED.search(name))
+        if name in certain or not _is_named_as_measured(name)
     }
     known = {name: values[np.isfinite(values)] for name, values in named.items()}
-    stepped = [n for n, v in known.items() if len(np.unique(levels(v))) <= len(v) / 2]
+    stepped = [n for n, v in known.items() if _is_stepped(v)]
     is_scan = False
     if stepped:
         rows = np.column_stack([levels(np.nan_to_num(named[name])) for name in stepped])

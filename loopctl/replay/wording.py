@@ -75,7 +75,7 @@ def accuracy(findings: Findings, name: str) -> list[Block]:
             "median error": f"{score.median_error:.1%}" if is_log else score.median_error,
             "inside 95%": f"{score.coverage_95:.1%}",
             "log score": score.log_score and round(score.log_score, 2),
-            "running mean's": score.running_mean_log_score
+            "of a running mean": score.running_mean_log_score
             and round(score.running_mean_log_score, 2),
         }
         for part, score in scores(findings.graded[name]).items()
@@ -241,7 +241,7 @@ def decisions(findings: Findings) -> list[Block]:
         )
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in found.reasons.most_common())
     tally = f"Reasons: {reasons}. The gate rejected {found.rejected:,} proposals."
-    return [text, tally, *_explained(found.explanation, findings.log.problem)]
+    return [*_explained(found.explanation, findings.log.problem), text, tally]
 
 
 def _explained(shot: Explanation, problem: Problem) -> list[Block]:

@@ -12,7 +12,7 @@ from surrogate.errors import InputError
 
 @app.command(rich_help_panel="Campaigns")
 def replay(
-    log: Annotated[Path, typer.Argument(help="A shot table, a history, or a campaign's folder.")],
+    log: Annotated[Path, typer.Argument(help="A shot table, a history, or a campaign.")],
     maximize: Annotated[str | None, typer.Option(help="The outcome to maximise.")] = None,
     minimize: Annotated[str | None, typer.Option(help="The outcome to minimise.")] = None,
     knobs: Annotated[str | None, typer.Option(help="As A,B. By default, read off the log.")] = None,
@@ -24,7 +24,9 @@ def replay(
         Path | None, typer.Option(help="A campaign file, for its knobs, goals and prior.")
     ] = None,
     shot: Annotated[int | None, typer.Option(help="The recorded decision to explain.")] = None,
-    seeds: Annotated[int, typer.Option(help="Runs of each other search; 0 skips them.")] = 20,
+    seeds: Annotated[
+        int | None, typer.Option(help="Runs of each other search. Default: 20, or 0 with --shot.")
+    ] = None,
     shots: Annotated[int, typer.Option(help="Shots in each of those runs.")] = 30,
     seed: int = 0,
     out: Annotated[
@@ -33,9 +35,10 @@ def replay(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what a log shows, what other searches would have found, and why a shot was fired."""
-    from loopctl.replay.replay import replay_log
+    from loopctl.replay.replay import locate, replay_log
     from loopctl.replay.report import as_text, write_replay_report
 
+    log = locate(log)
     folder = out or (log / "replay" if log.is_dir() else Path(f"{log.stem}-replay"))
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
@@ -55,5 +58,5 @@ def replay(
         seed=seed,
     )
     page = write_replay_report(findings, folder)
-    text = f"{as_text(findings)}\n\nReport: {page}"
+    text = f"{as_text(findings, one_shot=shot is not None)}\n\nReport: {page}"
     emit(findings.summary() | {"report": str(page)}, as_json, text)

@@ -148,6 +148,16 @@ def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaig
         repeat_decisions(campaign.folder, 999)
 
 
+def test_one_shot_is_explained_first_and_alone_from_the_campaigns_file(cli, campaign):
+    file = campaign.folder.with_suffix(".toml")
+    shutil.copy(campaign.file, file)
+    run = cli("replay", file, "--shot", 17)
+    assert run.out.splitlines()[2].startswith("Shot 17 went to") and "Best setting" not in run.out
+    assert "No other search was run" in (campaign.folder / "replay" / "report.html").read_text()
+    run = cli("replay", shutil.copy(file, file.with_stem("never-run")))
+    assert run.code == 2 and "Run the campaign first" in run.err
+
+
 def test_an_export_replays_with_the_campaigns_knobs(campaign, tmp_path):
     rows = campaign.export(tmp_path / "shots.csv")
     found = replay_log(tmp_path / "shots.csv", "e_max_mev", seeds=0).summary()

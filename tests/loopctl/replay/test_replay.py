@@ -178,3 +178,10 @@ def test_the_goal_cannot_be_a_knob_in_another_spelling(cli, tmp_path):
     (tmp_path / "log.csv").write_text("z,Counts\n1,5\n2,7\n3,6\n")
     answer = cli("replay", tmp_path / "log.csv", "--maximize", "counts", "--knobs", "z,Counts")
     assert answer.code == 2 and "'counts' is the goal" in answer.err
+
+
+def test_with_no_goal_only_measurements_are_offered(tmp_path):
+    log = scan().rename(columns={"gdd_fs2": "grating"}).assign(shot=range(84), tod=0)
+    write_table(log.assign(q=np.random.default_rng(0).random(84)), tmp_path / "log.csv")
+    with pytest.raises(InputError, match=r"--minimize, from: n_protons, q\.$"):
+        replay_log(tmp_path / "log.csv")
