@@ -42,9 +42,8 @@ class Aim:
         lead: Floats = self.utility - self.utility[self.reference]
         return lead
 
-    def gain(self, boldness: float | None = None) -> Floats:
-        boldness = boldness or self._outlook.boldness
-        return self._goals.gain(self.lead, self.doubt, self.standing, boldness)
+    def gain(self) -> Floats:
+        return self._goals.gain(self.lead, self.doubt, self.standing, self._outlook.boldness)
 
     def scatter(self) -> float:
         """Of the utility from shot to shot, at the reference."""

@@ -13,7 +13,7 @@ from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.history import SUCCESS
 from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.preflight import gate_notice
-from loopctl.optimiser.rivals import Rivals
+from loopctl.optimiser.rivals import Rivals, best_in_the_long_run
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, Mask, squared_distances
 from loopctl.problem import Rejection
@@ -24,7 +24,6 @@ _REFUSAL_RADIUS = 0.05
 _CONTEXT_TOLERANCE = 0.01  # of its range
 _DITHER = 0.15  # of the scatter
 _LUCK = 2.0  # so that the dither goes all ways
-_LEAST_HORIZON = 10  # shots
 _ROUTES = 12
 _PLENTY = 100  # options. With more, no setting is in flight twice
 
@@ -251,20 +250,17 @@ class Chooser:
             return challenger, "explore"
         if not plan.candidates.tried[reference]:
             return reference, "exploit"
-        if np.count_nonzero(aim.viable) <= _PLENTY and not self._pays_for_travel:
-            # Among few settings no rival is close, so a look at one costs what it lags by. That
-            # must be repaid over the shots to come, taken to be as many as have been fired.
-            horizon = max(plan.absorbed, _LEAST_HORIZON)
-            lag = -aim.lead[challenger]
-            worth = aim.lead + horizon * aim.gain(boldness=1)
-            # Without scatter, a repeat would tell nothing at all.
-            if aim.scatter() > 0.2 * lag > 0 and worth[challenger] < 0:
-                index = best_among(worth, options)
-                return index, "exploit" if index == reference else "explore"
-        elif setup.goals.is_plain and not (self._pays_for_travel or self._limits_moves):
+        if setup.goals.is_plain and not self._pays_for_travel:
             tracker = plan.candidates.outlook.trackers[next(iter(setup.responses))]
-            self._rivals = Rivals(aim, scores, options, tracker, self._own_draws().random())
-            return self._rivals.most_telling(aim, options, plan.absorbed), "probe"
+            if np.count_nonzero(aim.viable) <= _PLENTY:
+                index = best_in_the_long_run(aim, options, tracker, plan.absorbed)
+                # Without scatter, a repeat would tell nothing at all.
+                if plan.candidates.tried[index] and aim.scatter() < 0.1 * aim.doubt[challenger]:
+                    return challenger, "explore"
+                return index, "exploit" if index == aim.leader else "probe"
+            if not self._limits_moves:
+                self._rivals = Rivals(aim, scores, options, tracker, self._own_draws().random())
+                return self._rivals.most_telling(aim, options, plan.absorbed), "probe"
         if setup.problem.machine.drift and not self._pays_for_travel:
             # Shots that all land on the top cannot show which way it moves. So pay a small share
             # of the scatter to fire where the comparison with it is least certain.

@@ -9,8 +9,10 @@ from loopctl.optimiser.tracker import Tracker
 
 _DRAWN = 14
 _SHOTS_PER_DRAW = 4
-_EARLY_PRICE, _LATE_PRICE = 4.0, 0.05  # what a shot may lag by, in units of the scatter
+_EARLY_PRICE, _LATE_PRICE = 3.0, 0.05  # what a shot may lag by, in units of the scatter
 _EARLY_SHOTS_PER_KNOB = 10
+_LEAST_HORIZON = 30  # shots
+_GAIN_PER_SHOT = 0.0125  # of a knowledge gradient, which sums four unlikely surprises
 
 
 class Rivals:
@@ -45,3 +47,14 @@ class Rivals:
         worth = gain / (affordable**2 + np.minimum(aim.lead, 0) ** 2)
         chance = aim.standing.chance
         return best_among(worth if chance is None else worth * chance, options)
+
+
+def best_in_the_long_run(aim: Aim, options: Mask, tracker: Tracker, shots: int) -> int:
+    """Among few settings, all are rivals and none is close, so a look costs what it lags by.
+
+    That must be repaid over the shots to come, taken to be as many as have been fired.
+    """
+    indices, scale = np.flatnonzero(options), tracker.model.hyper.scale
+    values = aim.utility / scale
+    gain = tracker.knowledge_gradient(indices, tracker.kernel_with(indices), values[indices])
+    return best_among(values + max(shots, _LEAST_HORIZON) * _GAIN_PER_SHOT * gain, options)

@@ -48,7 +48,7 @@ class Setup:
     @property
     def cover_shots(self) -> int:
         """How many space-filling shots start a search that has no prior."""
-        return self.space.knob_count + 3
+        return max(self.space.knob_count + 1, 5)
 
     def random(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self.seed % 2**64, *keys])
