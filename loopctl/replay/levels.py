@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import betainc, gammaln
 
 from loopctl.optimiser.space import Floats, Indices, Mask
 
@@ -10,6 +11,7 @@ _CLEAR_GAP = 2.0  # the narrowest gap between levels, over the widest within one
 _WIDEST_LEVEL = 0.05  # of the range
 _SURELY_JITTER = 0.002  # of the range
 _SURELY_A_SCAN = 4  # levels
+_BY_CHANCE = 1e-3  # how often values that all differ may crowd as closely as the levels do
 _STRAY_SPANS = 20
 
 
@@ -34,7 +36,8 @@ def levels(values: Floats) -> Floats:
     widest = np.sort(gaps)[::-1][: len(values) // 2]
     for count in np.flatnonzero(widest[:-1] > _CLEAR_GAP * widest[1:])[:20]:
         level = np.append(0, np.cumsum(gaps >= widest[count]))[position]
-        if _is_jitter(values, level, span, widest[count]):
+        is_jitter = _is_jitter(values, level, span, widest[count])
+        if is_jitter and not (_crowd_by_chance(values, level) or _is_clipped(values, level)):
             return np.take(_roundest(values, level, span), level)
     return values
 
@@ -67,6 +70,37 @@ def _is_jitter(values: Floats, level: Indices, span: float, gap: float) -> bool:
     if scatters:
         return width <= min(_WIDEST_LEVEL * span, gap) / (1 if is_shared else 5)
     return width <= min(_SURELY_JITTER * span, gap / 20)
+
+
+def _crowd_by_chance(values: Floats, level: Indices) -> bool:
+    """Whether a random scan, on a linear or a log scale, could have fallen into these levels."""
+    order = np.argsort(np.abs(values) if values.max() < 0 else values)
+    values, within = values[order], np.diff(level[order]) == 0
+    if _is_likely(np.abs(np.diff(values)), within):
+        return True
+    if values[0] * values[-1] <= 0:
+        return False
+    # Jitter round zero is wide on a log scale, so the other levels may also vouch for it.
+    gaps, second = np.diff(np.log(np.abs(values))), int(within.argmin()) + 1
+    return _is_likely(gaps, within) and _is_likely(gaps[second:], within[second:])
+
+
+def _is_likely(gaps: Floats, close: Mask) -> bool:
+    """Whether, among uniformly random values, some gaps might be as small as the `close` ones."""
+    count = int(close.sum())
+    if count in (0, len(gaps)):
+        return True
+    share = gaps[close].sum() / gaps.sum()
+    log_ways = gammaln(len(gaps) + 1) - gammaln(count + 1) - gammaln(len(gaps) - count + 1)
+    return bool(betainc(count, len(gaps) - count, share) > _BY_CHANCE * np.exp(-log_ways))
+
+
+def _is_clipped(values: Floats, level: Indices) -> bool:
+    """A search that presses on its bound hits it exactly, as no readback with such digits does."""
+    ends = [values == end for end in (values.min(), values.max())]
+    inner = values[~(ends[0] | ends[1])]
+    is_pressed = any(3 <= at.sum() < np.sum(level == level[at.argmax()]) for at in ends)
+    return is_pressed and len(np.unique(inner)) == len(inner) >= 8
 
 
 def _spans_decades(lowest: Floats) -> bool:

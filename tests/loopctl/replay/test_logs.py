@@ -58,6 +58,33 @@ def test_settings_that_really_differ_stay_apart(values):
     np.testing.assert_allclose(levels(values), values, atol=1e-6)
 
 
+def near_three_optima(random):
+    probes = random.choice([0, 0.3, 1], 30) + random.normal(0, 0.01, 30)
+    return np.append(random.random(6), probes.clip(0, 1))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random: random.random(8),
+        lambda random: 10 ** random.uniform(-6, 0, 15),
+        lambda random: -(10 ** random.uniform(-4, 0, 10)),
+        near_three_optima,
+    ],
+    ids=["uniform", "six decades", "negative", "pressed on its bounds"],
+)
+def test_values_that_crowd_by_chance_are_hardly_ever_merged(draw):
+    scans = [draw(np.random.default_rng(seed)) for seed in range(300)]
+    assert sum(len(np.unique(levels(each))) < len(np.unique(each)) for each in scans) <= 2
+
+
+@pytest.mark.parametrize("reading", [np.abs, lambda values: values.clip(max=75).round(2)])
+def test_jitter_against_an_end_stop_is_grouped(reading):
+    meant = np.repeat([0.0, 25, 50, 75], 12)
+    values = reading(meant + np.random.default_rng(0).normal(0, 0.1, len(meant)))
+    assert len(np.unique(levels(values))) == 4
+
+
 def test_the_first_steps_of_a_search_that_has_closed_in_are_no_strays():
     near = np.random.default_rng(0).normal(0.3, 1e-3, 200)
     assert not strays(np.append([0.9, 0.1, 0.6, 0.75], near)).any()
