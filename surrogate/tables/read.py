@@ -12,7 +12,8 @@ from surrogate.tables.limits import check_bytes
 from surrogate.tables.reading import reading
 from surrogate.tables.records import read_json_lines
 from surrogate.tables.spectra import with_spectra
-from surrogate.tables.text import read_delimited, read_workbook
+from surrogate.tables.text import read_delimited
+from surrogate.tables.workbook import read_workbook
 
 # Each suffix has its reader, and the largest file in MB that it takes.
 _FORMATS: dict[str, tuple[Callable[..., pd.DataFrame], int]] = {

@@ -21,7 +21,7 @@ _CELLS_PER_BLOCK = 50_000
 _MAX_GAPS = 500
 _UNITS_CELL = re.compile(rf"[(\[].*[)\]]|(?:1|{UNIT})?(?:[/ ]?{UNIT}){{1,3}}")
 _COMMENT = re.compile(r"\s*#(?![A-Z]+[!?]$|#+$)")  # unlike a spreadsheet's #NAME? or ####
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"(?:grand |sub)?(?:totals?|sum|mean|average|avg|median|std|(?:min|max)(?:imum)?"
     r"|(?:std?|standard)[. ]*dev(?:iation)?)\.?\s*:?",
     re.IGNORECASE,
@@ -135,7 +135,7 @@ def _data_rows(
             continue
         filled = _filled(cells)
         is_note = width > 1 and (len(filled) == 1 or filled[0].startswith("#"))
-        is_total = _SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
+        is_total = SUMMARY.fullmatch(filled[0]) and all(map(is_number, filled[1:]))
         is_comment = hash_is_comment and _COMMENT.match(cells[0]) and not is_missing(cells[0])
         is_aside = (
             (is_total and cells[0] not in labels) or is_comment or (is_note and not _is_data(cells))

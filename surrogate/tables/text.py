@@ -1,8 +1,7 @@
-"""Delimited text and Excel workbooks, as rows of cells."""
+"""Delimited text, as rows of cells."""
 
 import csv
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -11,9 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from surrogate.errors import InputError, did_you_mean
+from surrogate.errors import InputError
 from surrogate.tables.cells import is_number
-from surrogate.tables.limits import check_bytes
 from surrogate.tables.sheet import SAMPLE_ROWS, Row, table_from_rows
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**22))  # a cell may hold a spectrum
@@ -62,45 +60,3 @@ def _rows(lines: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
             f"{path}, line {line}: a quotation mark is out of place or never closed ({error}). "
             'Close it, and write a quotation mark inside quoted text twice ("").'
         ) from error
-
-
-def read_workbook(path: Path, sheet: str | None = None) -> pd.DataFrame:
-    """The named sheet, or else the only visible one that holds numbers."""
-    import openpyxl
-
-    with zipfile.ZipFile(path) as archive:
-        check_bytes(path, sum(member.file_size for member in archive.infolist()), 1000)
-    book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    try:
-        if sheet is None:
-            sheet = _only_table(book, path)
-        if sheet not in book.sheetnames:
-            raise InputError(
-                f"{path} has no sheet {sheet!r}. {did_you_mean(sheet, book.sheetnames)}"
-            )
-        return table_from_rows(_sheet_rows(book[sheet]), path)
-    finally:
-        book.close()
-
-
-def _only_table(book: Any, path: Path) -> str:
-    tables: list[str] = [
-        sheet.title
-        for sheet in book.worksheets
-        if sheet.sheet_state == "visible"
-        and any(
-            sum(map(is_number, cells)) > 1 for _, cells in islice(_sheet_rows(sheet), SAMPLE_ROWS)
-        )
-    ]
-    if len(tables) > 1:
-        raise InputError(
-            f"{path} has tables on several sheets: {', '.join(tables)}. "
-            f"Name one after the file, as in '{path}#{tables[0]}'."
-        )
-    return tables[0] if tables else str(book.worksheets[0].title)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # some programs state a size smaller than the sheet's
-    for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield line, ["" if value is None else str(value) for value in values]
