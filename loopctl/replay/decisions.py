@@ -1,6 +1,5 @@
 """Why did it fire that shot? Each decision of a record, made again without refitting."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +16,9 @@ from loopctl.problem import Z_95, Recommendation
 from loopctl.record.entries import Entry, Result
 from loopctl.record.reader import Record
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 SAME_SETTING = 1e-6  # of each knob's range
 TIE = 0.01  # of one shot's 95% interval

@@ -14,6 +14,8 @@ from loopctl.replay.scores import graded_shots, scores
 from loopctl.replay.searches import Archive, Trial
 from loopctl.replay.walk import Walk
 
+_DRIFT_SHOTS = 1000
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -25,6 +27,7 @@ class Findings:
     searches: dict[str, Trial]
     decisions: Decisions | None
     recommendation: Recommendation
+    notices: list[str]  # how the log was read, and what was left out
 
     @property
     def best(self) -> dict[str, float]:
@@ -42,12 +45,25 @@ class Findings:
     def measured(self) -> int:
         return int(np.isfinite(self.log.values(self.log.problem.goals[0].text)).sum())
 
+    @property
+    def drifting(self) -> list[str]:
+        """The outcomes in which the model found drift. A short log may hide it in the others."""
+        return [name for name, wander in self.walk.diagnostics.drift.items() if wander]
+
+    @property
+    def drift(self) -> dict[str, float | None]:
+        """The wander in 1,000 shots, where the log is that long and shows any."""
+        is_long = len(self.log) >= _DRIFT_SHOTS
+        wanders = self.walk.diagnostics.drift.items()
+        return {name: wander if wander and is_long else None for name, wander in wanders}
+
     def summary(self) -> dict[str, Any]:
         log, walk, gate = self.log, self.walk, self.walk.gate
         return {
             "shots": log.rows,
             "used": len(log),
             "measured": self.measured,
+            "notices": self.notices,
             "settings": len(walk.settings),
             "knobs": list(log.problem.knobs),
             "constants": log.problem.constants,
@@ -62,7 +78,8 @@ class Findings:
             },
             "gate": gate and {"judged": len(gate.admitted), "admitted": int(gate.admitted.sum())},
             "scatter": walk.settings.goal.scatter,
-            "drift": walk.diagnostics.drift,
+            "drifting": self.drifting,
+            "drift": self.drift,
             "trust": walk.diagnostics.trust,
             "dead": int(walk.dead.sum()),
             "dead_shots": log.numbers[walk.dead][:1000].tolist(),

@@ -1,6 +1,5 @@
 """The problem that a log is replayed as: a campaign file's, or one read off the log itself."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,11 @@ from loopctl.replay.roles import (
 )
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
+from surrogate.notices import Notices
 from surrogate.scale import input_scale, output_scale
 from surrogate.tables import find_columns, find_header, has_column, place, plain_name
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 GoalTable = dict[str, str]  # as in a campaign file: {"maximize": "n_protons"}
 

@@ -15,6 +15,7 @@ from loopctl.replay.question import amended, problem_of_log, problem_tables, rea
 from loopctl.replay.searches import Archive, compare_searches
 from loopctl.replay.walk import walk_through, with_derived_outcomes
 from surrogate.errors import InputError
+from surrogate.notices import kept_notices
 
 logger = logging.getLogger(__name__)
 
@@ -65,22 +66,23 @@ def replay_log(
         raise InputError("--seeds and --seed must be 0 or more, and --shots 1 or more.")
     goal = {"maximize": maximize} if maximize else {"minimize": minimize} if minimize else None
     model = None if prior is None else str(prior)
-    table = read_log_table(path)
-    own = recorded_file(path) if path.is_dir() else None
-    stated: Problem | None = read_problem(campaign) if campaign else own
-    if stated is None or (not campaign and _other_knobs(stated, knobs, context)):
-        problem = problem_of_log(table, goal, knobs, context, model)
-    elif _other_knobs(stated, knobs, context):
-        raise InputError(
-            f"{campaign} names the knobs and context. Leave out --knobs and --context."
-        )
-    else:
-        problem = amended(stated, goal, model, str(campaign or path))
-    shots_logged = with_derived_outcomes(shot_log(table, problem))
-    del table
-    decisions = repeat_decisions(path, shot) if own else None
-    logger.info("Predicting %s shots in order.", f"{len(shots_logged):,}")
-    walk = walk_through(shots_logged, seed)
+    with kept_notices() as notices:
+        table = read_log_table(path)
+        own = recorded_file(path) if path.is_dir() else None
+        stated: Problem | None = read_problem(campaign) if campaign else own
+        if stated is None or (not campaign and _other_knobs(stated, knobs, context)):
+            problem = problem_of_log(table, goal, knobs, context, model)
+        elif _other_knobs(stated, knobs, context):
+            raise InputError(
+                f"{campaign} names the knobs and context. Leave out --knobs and --context."
+            )
+        else:
+            problem = amended(stated, goal, model, str(campaign or path))
+        shots_logged = with_derived_outcomes(shot_log(table, problem))
+        del table
+        decisions = repeat_decisions(path, shot) if own else None
+        logger.info("Predicting %s shots in order.", f"{len(shots_logged):,}")
+        walk = walk_through(shots_logged, seed)
     archive, searches = Archive(shots_logged, walk.settings), {}
     if seeds and len(archive) > 1 and not problem.goals[0].explore:
         logger.info("Running other searches, with %d seeds each (--seeds).", seeds)
@@ -89,7 +91,7 @@ def replay_log(
     # Asked its own question, a campaign gives the answer that it gave when it ran.
     as_run = own and problem_tables(problem) == problem_tables(own)
     best = decisions.best if decisions and as_run else None
-    return Findings(shots_logged, walk, archive, searches, decisions, best or walk.best)
+    return Findings(shots_logged, walk, archive, searches, decisions, best or walk.best, notices)
 
 
 def _other_knobs(problem: Problem, knobs: Sequence[str] | None, context: Sequence[str]) -> bool:

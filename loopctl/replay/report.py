@@ -59,6 +59,8 @@ def write_replay_report(findings: Findings, folder: str | Path) -> Path:
         Section(_OTHERS, others),
         Section(_WHY, wording.decisions(findings)),
     ]
+    if findings.notices:
+        sections.insert(0, Section("How the log was read", findings.notices))
     title = f"Replay of {Path(findings.log.source).resolve().name}"
     return write_page(folder / "report.html", title, sections)
 

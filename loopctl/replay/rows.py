@@ -1,6 +1,5 @@
 """Which rows of a log count as shots, and in which order they were fired."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +10,10 @@ from loopctl.problem import Problem
 from loopctl.replay.levels import levels
 from loopctl.replay.roles import is_clock, is_shot_number, word
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 from surrogate.tables import elapsed_seconds, find_columns, find_header, has_column, place
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 _MEASURED = r"ok(ay)?|good|fine|valid|done|fired|complete(d)?|success(ful)?|pass(ed)?|[\d.]+|true"
 _FAILED = r"fail(ed|ure)?|fault|error|no.?(data|beam|signal)|bad|invalid|misfire|dead|time.?out"

@@ -1,6 +1,5 @@
 """What happened? The live loop's optimiser walks through the log, predicting before it looks."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,8 +13,9 @@ from loopctl.replay.log import ShotLog
 from loopctl.replay.scores import Predictions
 from loopctl.replay.settings import MAX_CHOICES, Settings
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 ONE_BY_ONE = 2000  # shots; past them, stretches of single shots alternate with ever longer blocks
 _STRETCH = 100

@@ -98,10 +98,12 @@ def machine(findings: Findings) -> list[Block]:
         blocks.append(f"Shots at one setting scatter by {scatter:.0%} (the median).")
     for name, noise in walk.diagnostics.noise.items():
         style = ".0%" if walk.predictions[name].response.log else ".3g"
-        blocks.append(
-            f"At the best setting, the model puts the scatter of {name} at {noise:{style}}, and "
-            f"its drift at {walk.diagnostics.drift[name]:{style}} in 1,000 shots."
-        )
+        text = f"At the best setting, the model puts the scatter of {name} at {noise:{style}}."
+        if wander := findings.drift[name]:
+            text += f" It drifts by {wander:{style}} in 1,000 shots."
+        elif name in findings.drifting:
+            text += " It drifts, but the log is too short to give a rate."
+        blocks.append(text)
     if count := int(walk.dead.sum()):
         stretches = [
             f"{log.numbers[first]}" + f" to {log.numbers[last]}" * (last > first)

@@ -1,6 +1,5 @@
 """Parquet and HDF5, which hold spectra as arrays."""
 
-import logging
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 from surrogate.tables.cells import array_column
 from surrogate.tables.limits import check_shape
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

@@ -10,10 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 from surrogate.tables.cells import FORMULA_START, UNIT, is_missing, is_number, typed_columns
 from surrogate.tables.limits import MAX_COLUMNS, check_shape
 
-logger = logging.getLogger(__name__)
+logger = Notices(__name__)
 
 Row = tuple[int, list[str]]  # the line in the file, and its cells
 SAMPLE_ROWS = 200

@@ -185,3 +185,23 @@ def test_with_no_goal_only_measurements_are_offered(tmp_path):
     write_table(log.assign(q=np.random.default_rng(0).random(84)), tmp_path / "log.csv")
     with pytest.raises(InputError, match=r"--minimize, from: n_protons, q\.$"):
         replay_log(tmp_path / "log.csv")
+
+
+def test_notices_from_reading_the_log_reach_the_page(tmp_path):
+    log = scan(burst=1).assign(status=["skipped"] + ["ok"] * 20)
+    (tmp_path / "log.csv").write_text("<b>Tuesday\n" + log.to_csv(index=False))
+    found = replay_log(tmp_path / "log.csv", "n_protons", seeds=0)
+    page = write_replay_report(found, tmp_path).read_text()
+    for notice in ("&lt;b&gt;Tuesday", "Taken as knobs: z_um", "1 of 21 rows have the status"):
+        assert page.count(notice) == 1
+    assert len(found.summary()["notices"]) == 3
+
+
+def test_a_short_log_gets_no_rate_of_drift_and_a_steady_one_no_word_of_it(findings, tmp_path):
+    assert "drifts" not in as_text(findings) and findings.summary()["drifting"] == []
+    log = pd.concat([scan(), scan(seed=1)], ignore_index=True)
+    log["n_protons"] *= np.linspace(1, 0.5, len(log))
+    write_table(log, tmp_path / "log.csv")
+    fading = replay_log(tmp_path / "log.csv", "n_protons", seeds=0)
+    assert fading.summary()["drifting"] == ["n_protons"] and "It drifts, but" in as_text(fading)
+    assert fading.summary()["drift"] == {"n_protons": None}
