@@ -22,7 +22,8 @@ _UNUSED = (
     r"|running|candidate|staged|abandoned|stale|aborted|skip(ped)?|discard(ed)?|excluded?"
 )
 _NO = r"false|no?|0(\.0)?"
-_SAME_CONSTANT = 0.02  # relative
+_SAME_CONSTANT, _WIDEST_SCATTER = 0.02, 0.2  # relative
+_FEW_LEVELS = 12
 
 
 def usable_rows(table: pd.DataFrame, settings: pd.DataFrame, problem: Problem) -> pd.Series:
@@ -68,11 +69,13 @@ def _set_aside(table: pd.DataFrame, problem: Problem) -> Iterator[tuple[pd.Serie
 
 
 def _set_otherwise(values: pd.Series, constant: float) -> pd.Series:
-    """Where a column is held at another level. One that changes at every shot is a reading."""
+    """Where a column is set to another level. A reading scatters about the constant instead."""
     known = values[np.isfinite(values)]
     level = levels(known.to_numpy()) if len(known) else known.to_numpy()
     is_held = np.count_nonzero(np.diff(level)) < len(level) / 2
-    other = ~np.isclose(level, constant, rtol=_SAME_CONSTANT, atol=0) & is_held
+    is_few = 0 < len(np.unique(level)) <= min(_FEW_LEVELS, len(level) / 2)
+    is_stepped = is_few and np.std(level) > _WIDEST_SCATTER * abs(constant)
+    other = ~np.isclose(level, constant, rtol=_SAME_CONSTANT, atol=0) & (is_held or is_stepped)
     return pd.Series(other, known.index).reindex(values.index, fill_value=False)
 
 

@@ -142,13 +142,15 @@ def test_rows_marked_invalid_or_skipped_are_not_used_and_an_unknown_status_is_na
     assert "unknown status shutter?" in caplog.text
 
 
-def test_rows_at_another_value_of_a_constant_are_not_used(tmp_path, caplog):
+@pytest.mark.parametrize("order", ["gdd_fs2", "z_um"], ids=["in blocks", "interleaved"])
+def test_rows_at_another_value_of_a_constant_are_not_used(tmp_path, caplog, order):
     energy_j = np.random.default_rng(0).normal(3, 0.2, 84).round(2)
-    write_table(scan().assign(energy_j=energy_j), tmp_path / "log.csv")
+    log = pd.concat([scan(seed, burst=1) for seed in range(4)]).sort_values(order, kind="stable")
+    write_table(log.assign(energy_j=energy_j), tmp_path / "log.csv")
     tables = {"knobs": {"z_um": {"min": -75, "max": 75}}, "outcomes": {"n_protons": {}}}
     tables |= {"constants": {"gdd_fs2": 0, "energy_j": 3}, "goals": [{"maximize": "n_protons"}]}
     shots = observations_from(tmp_path / "log.csv", Problem.parse(tables))
-    expected = scan().query("gdd_fs2 == 0").n_protons.tolist()
+    expected = log.query("gdd_fs2 == 0").n_protons.tolist()
     assert [shot.outcomes["n_protons"] for shot in shots] == expected
     assert "56 of 84 rows have another gdd_fs2 than 0" in caplog.text
 
