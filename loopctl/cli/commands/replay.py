@@ -1,5 +1,9 @@
 """`loopctl replay`."""
 
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +14,20 @@ from loopctl.cli.output import JsonFlag, emit, split_names
 from surrogate.errors import InputError
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Searching torch's and pandas's own objects for garbage costs a short replay a second."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 @app.command(rich_help_panel="Campaigns")
+@_rare_collections()
 def replay(
     log: Annotated[Path, typer.Argument(help="A shot table, a history, or a campaign.")],
     maximize: Annotated[str | None, typer.Option(help="The outcome to maximise.")] = None,

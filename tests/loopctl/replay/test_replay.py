@@ -1,5 +1,6 @@
 """What happened, and what another search would have found."""
 
+import gc
 import json
 
 import numpy as np
@@ -92,6 +93,7 @@ def test_searches_are_scored_against_the_logged_means(findings):
 
 def test_the_command_needs_only_a_log_and_a_goal(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    thresholds = gc.get_threshold()
     scan(burst=2).to_csv("sheet.csv", sep=";", decimal=",", index=False)
     run = cli("replay", "sheet.csv", "--maximize", "n_protons", "--seeds", 0, "--json")
     assert (run.json["shots"], run.json["best"]) == (42, BEST)
@@ -100,6 +102,7 @@ def test_the_command_needs_only_a_log_and_a_goal(cli, tmp_path, monkeypatch):
     assert "Best setting: z_um = -75" in run.out and "The log cannot tell" in run.out
     run = cli("replay", "sheet.csv", "--maximize", "n_proton")
     assert run.code == 2 and "Did you mean 'n_protons'" in run.err
+    assert gc.get_threshold() == thresholds
 
 
 def test_a_campaign_file_gives_goals_on_spectra_that_lie_in_files(tmp_path):
