@@ -1,11 +1,11 @@
-"""Fits an outcome's hyperparameters: a GPyTorch kernel, under BoTorch's optimiser."""
+"""Fits an outcome's hyperparameters, with a GPyTorch kernel."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
-from botorch.optim.core import scipy_minimize
 from gpytorch.kernels import RBFKernel
+from scipy import optimize
 from torch import Tensor
 
 from loopctl.optimiser.hyper import (
@@ -119,28 +119,31 @@ def _descend(
     drifts = bool(expectations["drift"].high.any())
     iterations = _ITERATIONS * (1 + drifts)
     # The search runs in units of the priors' widths, which conditions it well.
-    position = torch.zeros(len(centre), dtype=torch.float64, requires_grad=True)
     origin, unit = torch.from_numpy(centre), torch.from_numpy(width)
-    bounds = (low - centre) / width, (high - centre) / width
+    bounds = optimize.Bounds((low - centre) / width, (high - centre) / width)
 
-    def closure() -> tuple[Tensor, list[Tensor]]:
+    def cost_and_slope(place: Floats) -> tuple[float, Floats]:
+        position = torch.tensor(place, requires_grad=True)
         parts = (origin + unit * position).split(sizes)
         value, stand_in = evidence(dict(zip(expectations, parts, strict=True)), drifts)
         penalty = (_TAIL_FREEDOM + 1) / 2 * torch.log1p(position**2 / _TAIL_FREEDOM).sum()
-        return value + penalty.detach(), list(torch.autograd.grad(stand_in + penalty, position))
+        (slope,) = torch.autograd.grad(stand_in + penalty, position)
+        return value + penalty.item(), slope.numpy()
 
     found = []
     for start in starts:
         # At zero drift the gradient vanishes, so a start there would never find any.
         start = start | {"drift": np.maximum(start["drift"], 0.5 * expectations["drift"].width)}
         first = (np.concatenate([start[name] for name in expectations]) - centre) / width
-        result = scipy_minimize(
-            closure,
-            {"position": position},
-            bounds={"position": tuple(map(torch.from_numpy, bounds))},
-            x0=np.clip(first, *bounds),
+        # BoTorch's wrapper of this call lists every loaded library first, which costs a fifth.
+        result = optimize.minimize(
+            cost_and_slope,
+            np.clip(first, bounds.lb, bounds.ub),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
             options={"maxiter": iterations, "maxfun": iterations + 5, "ftol": 1e-5, "gtol": 0.02},
         )
-        found.append((result.fval, centre + width * position.detach().numpy()))
+        found.append((float(result.fun), centre + width * result.x))
     cost, best = min(found, key=lambda each: each[0])
     return cost, dict(zip(expectations, np.split(best, np.cumsum(sizes)[:-1]), strict=True))

@@ -21,6 +21,8 @@ from loopctl.optimiser.start import blank_recipe, choose_units, expected_values,
 
 _COLD_ROUNDS = 3
 _FRESH_START_EVERY = 1.8  # as the results grow by this factor, a fit also starts from scratch
+_ROUGH_START = 3.0  # that start's lengthscales are this much shorter than expected
+_ROUGH_NEEDS_POOLS = 30
 _LARGEST_STEP, _LARGEST_SHIFT = 0.08, 0.5  # of a knob's range
 _LEAST_TRUST = 0.3
 _FAILURES_FOLLOW_KNOBS = 0.12  # the amplitude below which failures are plain bad luck
@@ -75,7 +77,7 @@ def _refit(scene: Scene, request: PlanRequest, pooled: Pooled) -> Recipe:
                 recipe,
                 name,
                 pooled.coarse[name],
-                fresh_start=bool(stages[1] > stages[0]) and not round_number and before > 0,
+                fresh_start=bool(stages[1] > stages[0]) and round_number == int(cold) and now > 1,
                 # Until the noise is known, nothing can be called an outlier.
                 outliers=round_number > 0 or not cold,
             )
@@ -102,6 +104,10 @@ def _fit_outcome(
     hyper.drift_span = float(max(now, 1))
     fresh = Hyper(values=expected_values(scene, name))
     hyper.values = recipe.hypers.get(name, fresh).values
+    # From a smooth start, a narrow peak looks like noise and stays so.
+    scratch = fresh.arrays()
+    if len(pools) >= _ROUGH_NEEDS_POOLS:
+        scratch["log_length"] -= np.log(_ROUGH_START)
     linear_rows = structure.linear_rows(hyper, pools.points, prior_rows)
     model = new_model(scene, name, hyper, alignment)
     weighed = model.condition_on_pools(pools, linear_rows, now, outliers=outliers)
@@ -111,7 +117,7 @@ def _fit_outcome(
         structure,
         pools.count.sum(),
         scene.setup.problem.machine.drift and name != SUCCESS,
-        [hyper.arrays(), *[fresh.arrays()] * fresh_start],
+        [hyper.arrays(), *[scratch] * fresh_start],
     )
     recipe.hypers[name] = hyper
     model = new_model(scene, name, hyper, alignment)

@@ -159,3 +159,14 @@ def test_preflight_says_where_the_experiment_differs(spectral_model):
 def test_a_mapping_that_does_not_fit_the_model_names_the_key(hill_model, sections, message):
     with pytest.raises(InputError, match=message):
         Optimiser(guided(hill_model, **sections))
+
+
+def test_a_narrow_peak_that_the_prior_lacks_is_not_taken_for_noise(hill_model):
+    def spiked(setting):
+        return truth(setting) * (1 + 0.6 * np.exp(-(((setting["a"] - 0.75) / 0.05) ** 2)))
+
+    grid = [{"a": a, "b": b} for a in np.linspace(0, 1, 13) for b in (0.1, 0.4, 0.7)] * 4
+    measure = noisy(spiked, 0.1)
+    shots = [Observation(i, setting, {"y": measure(setting)}) for i, setting in enumerate(grid)]
+    best = taught(guided(hill_model), shots).best()
+    assert best.setting["a"] == pytest.approx(0.75, abs=0.03)
