@@ -12,11 +12,10 @@ from adapters.pic.queue.backend import ProgramBackend
 from adapters.pic.queue.backends import AnyBackend, BuiltIn, WarpX
 from adapters.pic.queue.cluster import DaskExecutor, Slurm, Tls
 from adapters.pic.queue.executors import Executor, LocalExecutor, usable_cores
-from adapters.pic.queue.template import Template, read_deck
+from adapters.pic.queue.template import HERE, Template, read_deck
 from adapters.settings import read_toml
 from surrogate.errors import InputError, did_you_mean
 
-_HERE = "{{here}}"
 _CODES: dict[str, type[BaseModel]] = {"builtin": BuiltIn, "warpx": WarpX, "template": Template}
 
 
@@ -63,7 +62,7 @@ class QueueSettings(BaseModel):
                 if not shutil.which(program, path=search_path):
                     raise InputError(
                         f"The program {program!r} is not on the PATH, or is not executable. "
-                        f"Install it, or give its path; {_HERE} is the queue file's folder."
+                        f"Install it, or give its path; {HERE} is the queue file's folder."
                     )
         return LocalExecutor(self.workers or max(1, usable_cores() // self.code.cores))
 
@@ -82,18 +81,18 @@ def _resolve_paths(content: dict[str, Any], path: Path) -> None:
     if "inputs" in content:
         code["inputs"] = content.pop("inputs")
     names = code.get("decks", [])
-    code["decks"] = {}
+    code["decks"], code["here"] = {}, str(here)
     for name in names if isinstance(names, list) else [names]:
         deck = here / str(name)
         if not deck.is_file():
             raise InputError(f"{path}: code.decks names {deck}, which is not there.")
         if deck.name in code["decks"]:
             raise InputError(f"{path}: code.decks has two files named {deck.name}. Rename one.")
-        code["decks"][deck.name] = read_deck(deck).replace(_HERE, str(here))
+        code["decks"][deck.name] = read_deck(deck).replace(HERE, str(here))
     code["digests"] = {}
     for key in ("command", "post"):
         if isinstance(code.get(key), list):
-            code[key] = [str(argument).replace(_HERE, str(here)) for argument in code[key]]
+            code[key] = [str(argument).replace(HERE, str(here)) for argument in code[key]]
             code["digests"] |= _digests(code[key])
 
 

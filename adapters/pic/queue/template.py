@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -15,6 +15,7 @@ from adapters.pic.queue.result import Output, RunError
 from surrogate import spectra
 from surrogate.errors import InputError, did_you_mean
 
+HERE = "{{here}}"
 PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d]\w*)\s*\}\}")
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _FROM_SPECTRUM = ["e_max_mev", "flux_per_m2"]
@@ -62,7 +63,10 @@ class Template(ProgramBackend):
     `outcomes`, or the columns energy_mev and spectrum), or from both.
     """
 
+    _NOT_IDENTITY: ClassVar[set[str]] = ProgramBackend._NOT_IDENTITY | {"here"}
+
     kind: Literal["template"] = "template"
+    here: str = ""  # the queue file's folder, which has taken the place of `HERE`
     decks: dict[str, str]
     inputs: dict[str, tuple[float, float]]
     command: Command
@@ -118,6 +122,8 @@ class Template(ProgramBackend):
     @property
     def solver(self) -> str:
         texts = json.dumps([self.decks, self.command, self.stdin, self.post])
+        if self.here:  # a study that has been moved, or is mounted elsewhere, runs the same code
+            texts = texts.replace(json.dumps(self.here)[1:-1], HERE)
         return f"template-{hashlib.sha256(texts.encode()).hexdigest()[:8]}"
 
     @property

@@ -144,3 +144,13 @@ def test_a_mended_script_meets_no_old_result_and_rescues_the_finished_run(tmp_pa
     (row,) = import_runs([tmp_path], tmp_path / "queue.toml").to_dict("records")
     assert (row["x"], row["y"], row["seed"]) == (3, 9, 7) and row["cost_s"] > 0
     assert len(toy.starts(tmp_path)) == 1
+
+
+def test_a_study_that_is_moved_runs_the_same_solver_and_a_changed_deck_does_not(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.mkdir()
+    solver = QueueSettings.load(toy.write_queue_file(old)).code.solver
+    old.rename(new)
+    assert QueueSettings.load(new / "queue.toml").code.solver == solver
+    (new / "input.deck").write_text("x = {{x}}\nmode = {{mode}}\n")
+    assert QueueSettings.load(new / "queue.toml").code.solver != solver
