@@ -1,7 +1,6 @@
 """The messages between loopctl and an adapter. docs/protocol.md is the specification."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
@@ -25,6 +24,7 @@ from pydantic import (
 )
 
 from surrogate.errors import InputError, did_you_mean
+from surrogate.solvers import solvers_agree
 
 VERSION = 1
 HEARTBEAT_S = 0.25
@@ -139,7 +139,7 @@ class Declaration(BaseModel, extra="forbid"):
 
     def runs(self, solver: str) -> bool:
         """Whether this is that solver, or differs from it only in a last ".N" of its version."""
-        return len({re.sub(r"\.\d+$", "", name) for name in (self.solver or "", solver)}) == 1
+        return solvers_agree(self.solver or "", solver)
 
     def objection(self, setpoint: Mapping[str, float], position: Mapping[str, float]) -> str:
         """Why a move from `position` to `setpoint` is illegal, or "" if it is legal."""

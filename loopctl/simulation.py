@@ -19,9 +19,10 @@ from adapters.pic.queue.result import Result
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import Task
 from adapters.pic.solver import estimate_cost_s
-from adapters.pic.solver.resolution import caveat, check_refinement
+from adapters.pic.solver.resolution import check_refinement
 from surrogate.errors import InputError
 from surrogate.files import atomic_path
+from surrogate.lower_bounds import warn_of_lower_bounds
 from surrogate.tables import (
     check_writable,
     find_columns,
@@ -66,13 +67,7 @@ class CaseTable:
                 self.costs_s.append(estimate_cost_s(self.cases[-1], refinement))
             except InputError as error:
                 raise InputError(f"{source}, {place(table, label)}: {error}") from None
-        doubts = [
-            (label, caveat(case)) for label, case in zip(table.index, self.cases, strict=True)
-        ]
-        if doubts := [(label, text) for label, text in doubts if text]:
-            (label, text), others = doubts[0], len(doubts) - 1
-            more = f" and {others} more" if others else ""
-            logger.warning("%s, %s%s: %s", source, place(table, label), more, text)
+        warn_of_lower_bounds(table, dict(pd.DataFrame(map(vars, self.cases))))
 
     def with_results(self, results: list[Result | None]) -> pd.DataFrame:
         """A row for each case, in order: the user's other columns, the inputs, then the run."""

@@ -36,6 +36,7 @@ from surrogate.fitting import Effort, Progress, plan_effort
 from surrogate.recall import runs_with_spectra
 from surrogate.scalar_training import fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
+from surrogate.solvers import solvers_agree
 from surrogate.spectrum_runs import SpectrumRuns
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
 from surrogate.spectrum_training import MAX_SPECTRA, calibrate_band, fit_spectrum
@@ -184,30 +185,26 @@ def extend(
     seed: int = 0,
     effort: str | float = "low",
     progress: Progress | None = None,
+    *,
+    spectra: bool = True,
     **options: Any,
 ) -> Ensemble:
     """The model retrained on its own runs and on further ones of the same kind.
 
     The domain and the gate grow to take in the new runs. The spectrum's shape is learned anew
-    if enough of them have one, and otherwise kept. `options` go to `train`.
+    if `spectra` and enough of them have one, and otherwise kept. `options` go to `train`.
     """
-    if "fine_tunes" in ensemble.card.provenance:
-        raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
     frame = as_frame(table)
-    for name, value in ensemble.contradicted_constants(frame).items():
-        raise InputError(
-            f"{source_of(frame)}: {name} differs from {value:g}, its one value in the model's own "
-            "runs. Train a new model on all the tables, or fine-tune this one."
-        )
+    _check_same_kind(ensemble, frame)
     new = read_examples(frame, ensemble.inputs, ensemble.outputs)
     new = new.where(new.split <= CALIBRATION)
     old, added = ensemble.runs(), new.frame()
-    if ensemble.has_spectrum and has_spectra(frame):
-        spectra = read_spectra(frame).loc[new.labels].dropna()
-        if len(spectra) >= MIN_SPECTRA:
+    if spectra and ensemble.has_spectrum and has_spectra(frame):
+        new_spectra = read_spectra(frame).loc[new.labels].dropna()
+        if len(new_spectra) >= MIN_SPECTRA:
             old = runs_with_spectra(ensemble, np.random.default_rng(seed))
-            added["energy_mev"] = spectra.map(lambda spectrum: spectrum.energy_mev)
-            added["spectrum"] = spectra.map(lambda spectrum: spectrum.values)
+            added["energy_mev"] = new_spectra.map(lambda spectrum: spectrum.energy_mev)
+            added["spectrum"] = new_spectra.map(lambda spectrum: spectrum.values)
     rows = pd.concat([old, added], ignore_index=True)
     rows = rows.drop_duplicates([*ensemble.inputs, *ensemble.outputs])
     grown = train(rows, None, None, True, seed, effort, progress, start=ensemble, **options)
@@ -216,6 +213,23 @@ def extend(
     kept = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
     arrays = grown.arrays if grown.has_spectrum else grown.arrays | kept
     return Ensemble(grown.card, arrays).described(provenance=provenance)
+
+
+def _check_same_kind(ensemble: Ensemble, frame: pd.DataFrame) -> None:
+    if "fine_tunes" in ensemble.card.provenance:
+        raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
+    for name, value in ensemble.contradicted_constants(frame).items():
+        raise InputError(
+            f"{source_of(frame)}: {name} differs from {value:g}, its one value in the model's own "
+            "runs. Train a new model on all the tables, or fine-tune this one."
+        )
+    for solver in describe_table(frame).get("solvers", ()):
+        if ensemble.solvers and not any(solvers_agree(solver, own) for own in ensemble.solvers):
+            raise InputError(
+                f"{source_of(frame)} holds runs of {solver!r}, but the model was trained on "
+                f"{' and '.join(map(repr, ensemble.solvers))}. Fine-tune it instead. If the two "
+                "are known to agree, remove the column 'solver'."
+            )
 
 
 def _check_size(examples: Examples, source: str) -> None:

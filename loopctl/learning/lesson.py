@@ -34,9 +34,7 @@ class Lesson:
                 return self.base
             unmeasured = {name: np.nan for name in self.base.outputs if name not in self.runs}
             runs = self.runs.assign(**unmeasured)
-            if final:
-                return extend(self.base, runs, self.seed, "normal")
-            return extend(self.base, runs.drop(columns="spectrum", errors="ignore"), self.seed)
+            return extend(self.base, runs, self.seed, "normal" if final else "low", spectra=final)
         return train(self.runs, self.inputs, self.outputs, final, self.seed)
 
     def survey(self, ensemble: Ensemble) -> Survey:

@@ -13,8 +13,8 @@ logger = logging.getLogger(__name__)
 
 def require_poolable(model: Ensemble, simulator: Declaration, key: str) -> None:
     """Refuse runs of another code or wavelength. `key` is the campaign file's, for the message."""
-    provenance, constants = model.card.provenance, simulator.constants or {}
-    if "fine_tunes" in provenance:
+    solvers, constants = model.solvers, simulator.constants or {}
+    if "fine_tunes" in model.card.provenance:
         raise InputError(
             f"{key}: a fine-tuned model cannot be extended. Name the one it came from."
         )
@@ -23,8 +23,6 @@ def require_poolable(model: Ensemble, simulator: Declaration, key: str) -> None:
             f"{key}: the model was trained at {name} = {value:g}, but {simulator.name!r} runs at "
             f"{constants[name]:g}. Use one value, or learn a model from nothing."
         )
-    tables = provenance.get("tables", [])
-    solvers = sorted({solver for table in tables for solver in table.get("solvers", ())})
     if solvers and not any(map(simulator.runs, solvers)):
         raise InputError(
             f"{key}: the model was trained on runs of {' and '.join(map(repr, solvers))}, but "

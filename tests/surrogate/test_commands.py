@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from surrogate.ensemble import Ensemble
 from tests.surrogate import toy
 
 
@@ -49,6 +50,17 @@ def test_fine_tuning_from_the_command_line(cli, saved, tmp_path):
     )
     figures = cli("evaluate", tmp_path / "shots.csv", "-m", tuned, "--json").json
     assert figures["outcomes"]["e_max_mev"]["median_relative_error"] < 0.1
+
+
+def test_extending_without_spectra_keeps_the_old_shape(cli, saved, toy_model, tmp_path):
+    runs, out = tmp_path / "runs.parquet", tmp_path / "grown"
+    toy.runs(30, seed=4, spectra=True).to_parquet(runs)
+    cli("train", runs, "--extend", saved / "model", "--no-spectra", "--effort", "low", "-o", out)
+    grown = Ensemble.load(out)
+    assert len(grown.runs()) == len(toy_model.runs()) + 30
+    np.testing.assert_array_equal(
+        grown.arrays["spectrum.basis"], toy_model.arrays["spectrum.basis"]
+    )
 
 
 def test_evaluate_reports_on_the_test_rows(cli, saved, tmp_path):

@@ -11,7 +11,7 @@ from adapters.pic.case import Case, Run
 from adapters.pic.solver import kernels
 from adapters.pic.solver.lanes import WIDTH
 from adapters.pic.solver.loading import load_target, pulse, split_hot_electrons
-from adapters.pic.solver.resolution import caveat, choose_resolution
+from adapters.pic.solver.resolution import choose_resolution
 from adapters.pic.solver.state import (
     Electrostatics,
     Floats,
@@ -22,10 +22,11 @@ from adapters.pic.solver.state import (
     whole_vectors,
 )
 from surrogate import plasma
+from surrogate.solvers import BUILT_IN_SOLVER, is_unconverged, lower_bound_notice
 
 logger = logging.getLogger(__name__)
 
-SOLVER_VERSION = "loopctl-pic 1.1"
+SOLVER_VERSION = f"{BUILT_IN_SOLVER} 1.1"
 """Stored with every run. It changes with the numerics: before the point, if the results do too."""
 
 _SUBCYCLES = 4
@@ -216,7 +217,9 @@ class Simulation:
                 "particles": len(self.electrons.z),
                 "refinement": self.resolution.refinement,
             },
-            caveat=caveat(self.case),
+            caveat=lower_bound_notice(self.case.wavelength_um)
+            if is_unconverged(vars(self.case))
+            else "",
         )
 
 

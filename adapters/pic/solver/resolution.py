@@ -7,6 +7,7 @@ from adapters.pic.case import Case
 from adapters.pic.solver.state import Scaled
 from surrogate.errors import InputError
 from surrogate.plasma import quiver_gamma
+from surrogate.solvers import has_sharp_surface
 
 # Steps, as the phase that the laser or a plasma wave turns through in one.
 _LASER_PHASE = 0.1
@@ -22,11 +23,6 @@ _PARTICLES = 8000
 _HOT_PARTICLES = 8000
 # Behind a target more massive than this, the noise of heavy sheets would rival the weak sheath.
 _MASSIVE_NC_UM = 450.0
-
-# A sharp, dense surface absorbs so little that those few hot electrons are only a handful of
-# particles. The cutoff there rises by about a sixth with every fourfold number.
-_SHARP_BELOW_WAVELENGTHS = 0.03
-_DENSE_ABOVE_NC_PER_A0 = 2.0
 
 _LONGEST_S = 2 * 3600.0
 
@@ -52,23 +48,6 @@ def check_refinement(refinement: float) -> None:
         raise InputError(f"refinement is {refinement}, but must be from 0.5 to 16. 1 is standard.")
 
 
-def _has_sharp_surface(case: Case) -> bool:
-    is_dense = case.n0_nc > _DENSE_ABOVE_NC_PER_A0 * max(case.a0, 1.0)
-    return is_dense and case.preplasma_um < _SHARP_BELOW_WAVELENGTHS * case.wavelength_um
-
-
-def caveat(case: Case) -> str:
-    """What whoever uses this case's result must know, or "" if it converges."""
-    if not (case.a0 and _has_sharp_surface(case)):
-        return ""
-    return (
-        f"Not converged: with under {_SHARP_BELOW_WAVELENGTHS * case.wavelength_um:.2g} um of "
-        "pre-plasma on a dense target, take cutoff and flux as lower bounds. Finer runs have given "
-        "up to 1.5 times the cutoff and 2.6 times the flux, still rising. Give the real "
-        "pre-plasma, or refine."
-    )
-
-
 def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
     """Resolve the laser cycle, the slab's plasma frequency, and the skin that reflects the light.
 
@@ -81,7 +60,7 @@ def choose_resolution(case: Case, refinement: float = 1.0) -> Resolution:
     skin = math.sqrt(math.sqrt(quiver_gamma(case.a0)) / reflecting)
     surface = min(_SKIN_PHASE * skin, _SHARP_SKIN_PHASE * skin + scaled.preplasma**2 / _BLUNTING)
     cell = min(_LASER_PHASE, _PLASMA_PHASE / math.sqrt(case.n0_nc), surface)
-    power = 3 if _has_sharp_surface(case) else 1
+    power = 3 if has_sharp_surface(vars(case)) else 1
     resolution = Resolution(
         cell=cell / refinement,
         particles=round(_PARTICLES * max(refinement, refinement**power)),

@@ -90,6 +90,7 @@ def train(
                 seed,
                 effort.value,
                 report,
+                spectra=spectra,
                 device=device,
                 rejected_share=rejected_share,
             )
@@ -196,6 +197,7 @@ def map_model(
     """Scan a model's domain, greying out what the gate rejects."""
     from loopctl.model_report import write_map
     from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
+    from surrogate.examples import as_frame
     from surrogate.studies.scans import check_names, scan
     from surrogate.tables import check_writable, write_table
 
@@ -214,7 +216,9 @@ def map_model(
     lines = [f"Wrote {out}: {grid.admitted.size} points, of which the gate admits {share:.0%}."]
     if best:
         lines.append(f"Highest {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
-        low, high = ensemble.predict(best).iloc[0][[f"{output}_lo", f"{output}_hi"]]
+        highest = as_frame(best)
+        highest.attrs["source"] = f"The setting of highest {output}"
+        low, high = ensemble.predict(highest).iloc[0][[f"{output}_lo", f"{output}_hi"]]
         lines.append(f"A run there gives {low:.4g} to {high:.4g}, 95% of the time.")
     if ensemble.is_shipped:
         lines.append(ONE_DIMENSION_NOTE)
