@@ -18,8 +18,13 @@ from loopctl.problem import Z_95, Diagnostics, Estimate, Recommendation
 
 _CAUTION = 0.3  # deviations by which an uncertain setting must lead, to be recommended
 _CONVERGED = 0.03  # what might still be gained: relative, or as a share of the goal's range
+# The posterior is too sure at the best setting: its hyperparameters are taken as known, its shape
+# is never quite right, and that setting was picked for looking good. Set on nine noisy tasks.
+_LEAST_WIDENING, _MOST_WIDENING = 1.3, 2.3
+_WIDENING_SHOTS_PER_KNOB = 3
 _NOTABLE_DRIFT = 0.05
 _APART = 0.1
+_OVERDUE = 10  # results
 
 
 class Forecast(NamedTuple):
@@ -79,12 +84,15 @@ class Adviser:
             plan.candidates.outlook, aim.standing, self._deviations, aim.tradeoff
         )
         self._best = best_among(aim.utility - _CAUTION * doubt, aim.feasible)
+        early = _WIDENING_SHOTS_PER_KNOB * scene.space.knob_count / max(plan.fitted_shots, 1)
+        self._widening = min(_LEAST_WIDENING + early, _MOST_WIDENING)
 
     @classmethod
     def of(cls, scene: Scene, plan: Plan) -> "Adviser | None":
         """None while there is nothing to recommend."""
-        knows_goal = next(iter(scene.setup.responses)) in plan.informed
-        return cls(scene, plan) if knows_goal and plan.candidates.verdicts.open.any() else None
+        needed = {name for q in scene.setup.goals.quantities for name in q.responses}
+        knows_goals = needed <= {*plan.informed}
+        return cls(scene, plan) if knows_goals and plan.candidates.verdicts.open.any() else None
 
     def best(self) -> Recommendation:
         return self._recommend(self._best)
@@ -98,26 +106,30 @@ class Adviser:
         standing, one = self._aim.standing, slice(index, index + 1)
         setting = self._candidates.settings[one]
         means = {name: values[one] for name, values in standing.means.items()}
-        deviations = {name: values[one] for name, values in self._deviations.items()}
-        goals = {
-            goal.text: estimate(
-                quantity.bare,
-                goal.sign * float(values[index]),
-                float(quantity.deviation(setting, means, deviations)[0]),
-            )
-            for goal, quantity, values in zip(
-                self._goals.specs, self._goals.quantities, standing.goals, strict=True
-            )
-        }
+        deviations = {name: self._widening * sd[one] for name, sd in self._deviations.items()}
+        goals = {}
+        for goal, quantity, values in zip(
+            self._goals.specs, self._goals.quantities, standing.goals, strict=True
+        ):
+            value = goal.sign * float(values[index])
+            if bare := quantity.bare:
+                goals[goal.text] = estimate(bare, value, float(deviations[bare.name][0]))
+            else:
+                down, up = quantity.margins(setting, means, deviations)
+                goals[goal.text] = Estimate(value, value + down, value + up)
         responses = self._scene.setup.responses
         outcomes = {
             name: estimate(responses[name], float(means[name][0]), float(deviations[name][0]))
             for name in self._plan.informed
         }
-        feasible = standing.feasibility is None or standing.feasibility[index] >= 0.5
-        return Recommendation(
-            self._scene.space.setpoint(setting[0]), goals, outcomes, bool(feasible)
-        )
+        setpoint = self._scene.space.setpoint(setting[0])
+        return Recommendation(setpoint, goals, outcomes, self._is_feasible(index))
+
+    def _is_feasible(self, index: int) -> bool:
+        """A limit on an outcome that has never been measured does not count as kept."""
+        chance = self._aim.standing.feasibility
+        is_known = len(self._plan.informed) == len(self._scene.setup.responses)
+        return is_known and (chance is None or bool(chance[index] >= 0.5))
 
     def promising_rejects(self, count: int) -> list[dict[str, float]]:
         """Settings beyond the gate that promise more than any inside it, well apart."""
@@ -141,7 +153,11 @@ class Adviser:
 
     def converged(self) -> bool:
         """Whether no setting is likely to beat the best by more than the tolerance."""
-        if self._goals.explores or self._plan.fitted_shots < 10 + 4 * self._scene.space.knob_count:
+        # A warm start's shots do not show that the optimum is still where it was.
+        settings = self._plan.fitted_own_shots / self._scene.setup.problem.machine.burst
+        if self._goals.explores or settings < 10 + 4 * self._scene.space.knob_count:
+            return False
+        if not self._is_feasible(self._best):
             return False
         aims = [self._aim]
         if self._aim.tradeoff:
@@ -153,8 +169,9 @@ class Adviser:
             leader, hopeful = aim.leader, aim.viable
             if aim.standing.feasibility is not None:
                 hopeful = hopeful & (aim.standing.feasibility > 0.2) | aim.feasible
-            hope = aim.utility - aim.utility[leader] + Z_95 * aim.uncertainty(leader)
-            if hope[hopeful].max() > self._tolerance() + 1e-12:
+            margin = Z_95 * self._widening * aim.uncertainty(leader)
+            hope = aim.utility - aim.utility[leader] + margin
+            if hope[hopeful].max() > self._tolerance():
                 return False
         return True
 
@@ -203,6 +220,12 @@ def diagnose(scene: Scene, plan: Plan, history: History) -> Diagnostics:
         + (": the shots contradict it, and guide the search alone." if share < 0.3 else ".")
         for name, share in trust.items()
         if plan.fitted_shots
+    ]
+    notices += [
+        f"No shot has measured {name} yet, so the goals and constraints on it cannot be judged. "
+        "Check its diagnostic."
+        for name in scene.setup.responses
+        if name not in plan.informed and plan.informed and plan.contents.covered >= _OVERDUE
     ]
     if pressing:
         notices.append(

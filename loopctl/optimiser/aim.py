@@ -52,11 +52,12 @@ class Aim:
         return float(each[self.reference])
 
     def uncertainty(self, relative_to: int | None = None) -> Floats:
-        """Of each candidate's utility, or of its difference from one candidate's."""
+        """Of each candidate's utility, or of its difference from one's before pending shots."""
         outlook = self._outlook
-        deviations = (
-            outlook.deviations() if relative_to is None else outlook.deviations_from(relative_to)
-        )
+        if relative_to is None:
+            deviations = outlook.deviations()
+        else:
+            deviations = outlook.deviations_from(relative_to, with_pending=False)
         return self._goals.uncertainty(outlook, self.standing, deviations, self.tradeoff)
 
 

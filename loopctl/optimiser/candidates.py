@@ -111,12 +111,10 @@ class Outlook:
             for name, t in self._outcomes.items()
         }
 
-    def deviations_from(self, index: int) -> dict[str, Floats]:
+    def deviations_from(self, index: int, with_pending: bool = True) -> dict[str, Floats]:
         """Of the difference from one candidate. What all settings share drops out."""
         return {
-            name: _root(
-                t, t.expected_variance + t.expected_variance[index] - 2 * t.covariance_with(index)
-            )
+            name: _root(t, t.variance_from(index, with_pending))
             for name, t in self._outcomes.items()
         }
 

@@ -191,7 +191,7 @@ class Chooser:
         aim = Aim(goals, candidates, shares)
         options = aim.viable
         if self._refused:
-            options = next(m for m in (options & self._welcome, options) if m.any())
+            options = self._without_refused(options)
         if self.pending and np.count_nonzero(options) > _PLENTY + len(self.pending):
             options = options.copy()
             options[[shot.index for shot in self.pending.values()]] = False
@@ -217,6 +217,17 @@ class Chooser:
         if self._limits_moves and not self._reachable(candidates.settings[index, None])[0]:
             return self._step_towards(index, self._scores(aim), options), "travel"
         return index, reason
+
+    def _without_refused(self, options: Mask) -> Mask:
+        """If every option is near a refused setting, then the farthest ones from the latest."""
+        welcome = options & self._welcome
+        if welcome.any():
+            return welcome
+        points = self.plan.candidates.outlook.points
+        refused = np.array(self._refused)[-max(np.count_nonzero(options) - 1, 1) :]
+        distances = squared_distances(points, refused).min(1)
+        farthest: Mask = options & (distances >= distances[options].max() / 4)
+        return farthest
 
     def _scores(self, aim: Aim) -> Floats:
         """Each candidate's expected improvement, for the time that a shot there takes."""

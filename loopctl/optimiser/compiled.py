@@ -20,13 +20,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _TYPES = {"vector": "f8[::1]", "matrix": "f8[:, ::1]", "singles": "f4[:, ::1]"}
 _SURPRISES = (-4.0, -2.0, 2.0, 4.0)  # in sigmas. So large, they stand for several shots
 _FAR = 60.0  # a squared distance. Beyond it, products would be denormal, and slow
+_HUGE = 1e100  # no measurement, but a stand-in for infinity whose square would overflow
 _TIE_BREAK = 2e-5  # ranks the candidates when no surprise could change the best
 
 
 def _compiled(arguments: str) -> Callable[[Function], Function]:
     signature = f"({arguments.format(**_TYPES)},)"
-    options = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-    return cast(Callable[[Function], Function], numba.njit(signature, **options))
+    options = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+
+    def compile_(function: Function) -> Function:
+        try:
+            return cast(Function, numba.njit(signature, cache=True, **options)(function))
+        except (RuntimeError, OSError):  # neither the install nor the home folder can be written
+            return cast(Function, numba.njit(signature, **options)(function))
+
+    return compile_
 
 
 @_compiled("f8[:, :], f8[:, :], f8")
@@ -181,7 +189,7 @@ def on_model_scale(
     for k in range(len(logs)):
         for i in range(len(measured)):
             value = measured[i, k]
-            if not math.isfinite(value):
+            if not abs(value) < _HUGE:
                 measured[i, k] = values[i, k] = math.nan
                 continue
             if sides[i, k] == 0:

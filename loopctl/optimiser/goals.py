@@ -1,6 +1,7 @@
 """Goals and constraints as functions of the posterior, for the planner and the shot loop alike."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ LIKELY = 0.8  # the chance at which a constraint counts as kept
 _SAFE = 0.95  # the same for a critical one, on a single shot
 _RELIABLE = 0.75  # of the best chance that a shot gives a result
 _TINY = 1e-300
+_DRAWS = 1024
 
 ByOutcome = Mapping[str, Floats]
 
@@ -29,6 +31,14 @@ class Posterior(Protocol):
     def scatters(self) -> ByOutcome: ...
     def deviations_from(self, index: int) -> ByOutcome: ...
     def success(self) -> Floats | None: ...
+
+
+@cache
+def _normals(count: int) -> Floats:
+    """`[count, draws]`: a Latin hypercube of standard normal numbers."""
+    evenly = np.tile(ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), (count, 1))
+    normals: Floats = np.random.default_rng(0).permuted(evenly, axis=1)
+    return normals
 
 
 class Quantity:
@@ -60,6 +70,23 @@ class Quantity:
             with np.errstate(all="ignore"):
                 variance += np.nan_to_num((up - down) / 2, posinf=0, neginf=0) ** 2
         return np.sqrt(variance)
+
+    def margins(
+        self, setting: Floats, means: ByOutcome, deviations: ByOutcome
+    ) -> tuple[float, float]:
+        """From the value at one setting down, and up, to the ends of its 95% interval.
+
+        By draws, since `deviation` sees no spread at a turning point, as of `abs(y - 5)`.
+        """
+        draws = {
+            name: means[name] + deviations[name] * normals
+            for name, normals in zip(self.responses, _normals(len(self.responses)), strict=True)
+        }
+        values = self.value(setting.repeat(_DRAWS, 0), draws) - self.value(setting, means)
+        if not np.isfinite(values).any():
+            return 0.0, 0.0
+        down, up = np.quantile(values[np.isfinite(values)], [0.025, 0.975]).tolist()
+        return min(down, 0.0), max(up, 0.0)
 
     def in_units(self, values: Any) -> Any:
         return self.bare.inverse(values) if self.bare else values

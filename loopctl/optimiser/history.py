@@ -12,7 +12,7 @@ from loopctl.optimiser.space import Floats, Mask
 DEAD_RUN_LENGTH = 3
 _NEVER = np.iinfo(np.int64).max
 SUCCESS = "(success)"
-"""The name of the outcome that is +1 for a shot that gave a result, and -1 for one that did not."""
+"""The name of the outcome that is +1 for a shot that gave a whole result, and else -1."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class History:
         self.dead_runs: deque[tuple[int, int]] = deque(maxlen=100)
         self.failures = self.dead_shots = 0
         self.failures_in_a_row = 0
+        self._comes_in_parts = False  # then a missing outcome may only be late
         self.revisions = 0  # corrections that changed a value, and rows from earlier campaigns
 
     def __len__(self) -> int:
@@ -110,8 +111,12 @@ class History:
         sides: Floats,
         dead: Mask,
         earlier: list[bool],
+        lacking: list[bool],
     ) -> None:
-        """Add `n` shots. `values` and `sides` are `[n, outcomes]`; the unmeasured are NaN."""
+        """Add `n` shots. `values` and `sides` are `[n, outcomes]`; the unmeasured are NaN.
+
+        A shot that is `lacking` an outcome counts as a failure, but its other values are kept.
+        """
         start, end = self._length, self._length + len(shot_ids)
         if end > len(self._rows):
             self._rows = np.concatenate(
@@ -126,10 +131,13 @@ class History:
             for row, is_dead in zip(values.tolist(), dead.tolist(), strict=True)
         ]
         rows["values"] = table
-        flags = zip(shot_ids, table, dead.tolist(), earlier, strict=True)
+        flags = zip(shot_ids, table, dead.tolist(), earlier, lacking, strict=True)
         weights = []
-        for row, (shot_id, outcomes, is_dead, is_earlier) in enumerate(flags, start):
-            has_failed = outcomes is self._failure
+        for row, (shot_id, outcomes, is_dead, is_earlier, lacks) in enumerate(flags, start):
+            has_failed = gave_nothing = outcomes is self._failure
+            # An earlier campaign may have had other diagnostics.
+            if lacks and not (self._comes_in_parts or is_earlier):
+                has_failed, self._rows["values"][row, -1] = True, -1
             self.failures += has_failed
             self.dead_shots += is_dead
             self.failures_in_a_row = self.failures_in_a_row + 1 if has_failed else 0
@@ -139,7 +147,7 @@ class History:
                 self.revisions += 1
             elif shot_id > self._highest_id or not self._replace(shot_id, row):
                 self._highest_id = max(self._highest_id, shot_id)
-                self._follow_dead_run(shot_id, is_dead, has_failed)
+                self._follow_dead_run(shot_id, is_dead, gave_nothing)
         rows["success_weight"] = weights
         self._length = end
 
@@ -152,6 +160,8 @@ class History:
                 old, new = before[found[-1]], self._rows[row]
                 old["replaced_at"] = row
                 new["counted"] = counted = np.isfinite(old["values"])
+                if counted[:-1].any() and (np.isfinite(new["values"]) > counted).any():
+                    self._comes_in_parts = True
                 changed = (old["values"] != new["values"])[counted].any()
                 self.revisions += bool(changed or (old["point"] != new["point"]).any())
                 self._corrections.append((start + int(found[-1]), row))

@@ -21,6 +21,7 @@ class Intake:
         self._space, self._history = setup.space, history
         self.reader = Reader(setup.problem, list(setup.recorded.values()))
         self.has_own_shots = False
+        self._modelled = len(setup.responses)
         # Near zero means dead only for an outcome of which more is wanted.
         wanted = [goal.maximize for goal in setup.problem.goals]
         self._vital = next((r for name, r in setup.responses.items() if name in wanted), None)
@@ -49,7 +50,9 @@ class Intake:
         )
         shots = self._history.shots
         ids, earlier = [o.shot_id for o in observations], [o.earlier for o in observations]
-        self._history.append(ids, points, values, sides, dead, earlier)
+        modelled = measured[:, : self._modelled].tolist()
+        lacking = [0 < sum(map(math.isnan, row)) < len(row) for row in modelled]
+        self._history.append(ids, points, values, sides, dead, earlier, lacking)
         if last is None or self._history.shots == shots:
             return None
         self.has_own_shots = True

@@ -64,14 +64,18 @@ class Tracker:
     def _covariance(self) -> Floats:
         return self._expected[0] if self._expected else self.model.covariance
 
-    def covariance_with(self, index: int) -> Floats:
-        """The expected covariance of every candidate with one."""
-        weights = self._covariance @ self._row(index)
+    def variance_from(self, index: int, with_pending: bool) -> Floats:
+        """Of every candidate's difference from one."""
+        covariance, variance = self.model.covariance, self.variance
+        if with_pending and self._expected:
+            covariance, variance = self._expected
+        weights = covariance @ self._row(index)
         shared = np.asarray(
             weights.astype(self._features.dtype) @ self._features[: len(weights)], float
         )
-        shared[index] = self.expected_variance[index]
-        return shared
+        shared[index] = variance[index]
+        difference: Floats = variance + variance[index] - 2 * shared
+        return difference
 
     def kernel_with(self, indices: Indices) -> Singles:
         """`[k, n]`: the residual's prior covariance with some candidates. No shot changes it."""

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopctl.optimiser import Optimiser
-from loopctl.optimiser.compiled import best_among, knowledge_gradient, on_model_scale
+from loopctl.optimiser.compiled import _compiled, best_among, knowledge_gradient, on_model_scale
 from tests.loopctl.optimiser.helpers import hill, problem, run
 
 
@@ -58,3 +58,12 @@ def test_values_beyond_a_limit_become_bounds_and_zero_the_weakest_so_far():
     np.testing.assert_allclose(np.exp(values[:, 0]), [4, 4, 50, np.nan])
     np.testing.assert_array_equal(values[:, 1], [1, 4, 9, np.nan])
     assert sides.tolist() == [[-1, -1], [0, 0], [0, 1], [0, 0]]
+
+
+def test_a_kernel_compiles_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", _refuse)
+    assert _compiled("f8")(lambda value: 2 * value)(1.5) == 3
+
+
+def _refuse(_):
+    raise PermissionError

@@ -49,12 +49,12 @@ def test_a_constant_outcome_gives_a_valid_proposal(points, value):
 def test_results_that_are_not_numbers_leave_the_model_unharmed():
     optimiser, _ = run(problem(), noisy(hill, 0.05), 25)
     before = optimiser.predict([TOP]).outcomes["y"]
-    values = iter([math.nan, math.inf, -math.inf, None])
-    run(optimiser, lambda _: next(values), 4, first=25)
+    values = iter([math.nan, math.inf, -math.inf, None, 1.79e308])
+    run(optimiser, lambda _: next(values), 5, first=25)
     after = optimiser.predict([TOP]).outcomes["y"]
     assert after.mean == pytest.approx(before.mean, abs=0.02)
     assert hill(optimiser.best().setting) > 0.95
-    assert optimiser.diagnostics().results == 29
+    assert optimiser.diagnostics().results == 30
 
 
 def test_the_search_learns_to_stay_out_of_a_region_that_fails():
@@ -144,3 +144,31 @@ def test_old_shots_outside_narrower_ranges_inform_but_are_not_repeated():
     assert optimiser.best().setting == pytest.approx({"x0": 0.4, "x1": 0.3}, abs=0.06)
     _, decisions = run(optimiser, hill, 8, first=100)
     assert all(0.4 <= decision.setpoint["x0"] <= 0.6 for decision in decisions)
+
+
+def test_the_search_stays_out_of_a_region_where_only_the_goals_diagnostic_fails():
+    measure = noisy(lambda setting: hill(setting, top=0.8, width=1), 0.03)
+    setup = problem(outcomes={"y": {}, "z": {}}, constraints=[{"keep": "z", "below": 5}])
+    optimiser, decisions = run(
+        setup, lambda s: {"y": measure(s) if s["x0"] <= 0.7 else None, "z": s["x1"]}, 60
+    )
+    assert sum(decision.setpoint["x0"] > 0.7 for decision in decisions[30:]) <= 5
+    assert optimiser.best().setting["x0"] == pytest.approx(0.7, abs=0.05)
+
+
+def test_an_outcome_that_comes_late_is_no_failure_and_costs_no_plans():
+    setup = problem(outcomes={"y": {}, "z": {}}, constraints=[{"keep": "z", "below": 5}])
+    optimiser = Optimiser(setup)
+    for shot in logged(uniform(20), hill):
+        optimiser.observe(shot)
+        optimiser.observe(Observation(shot.shot_id, shot.setpoint, {**shot.outcomes, "z": 1.0}))
+    assert optimiser.history.failures <= 1 and optimiser.history.revisions <= 1
+
+
+def test_refusals_all_over_the_range_still_give_new_proposals():
+    optimiser, _ = run(problem(1), noisy(hill), 10)
+    seen = set()
+    for shot in range(10, 50):
+        seen.add(optimiser.propose(shot).setpoint["x0"])
+        optimiser.withdraw(shot, refused=True)
+    assert len(seen) == 40
