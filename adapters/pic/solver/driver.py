@@ -14,10 +14,10 @@ from adapters.pic.solver.loading import load_target, pulse, split_hot_electrons
 from adapters.pic.solver.resolution import choose_resolution
 from adapters.pic.solver.state import (
     Electrostatics,
-    Floats,
     Light,
     Mesh,
     Scaled,
+    Singles,
     aligned_zeros,
     whole_vectors,
 )
@@ -130,7 +130,7 @@ class Simulation:
             _SUBCYCLES,
         )
 
-    def _scratch(self) -> Floats:
+    def _scratch(self) -> Singles:
         if self._workspace.shape[1] < len(self.electrons.z):
             self._workspace = aligned_zeros(10 * len(self.electrons.z)).reshape(5, -1)
         return self._workspace
@@ -174,7 +174,7 @@ class Simulation:
         self.grid = Electrostatics.on(self.mesh)
         self.edges = self.mesh.edges()
 
-    def longitudinal_field(self) -> Floats:
+    def longitudinal_field(self) -> Singles:
         """The field of the particles as they now stand, at `edges`."""
         grid, span = Electrostatics.on(self.mesh), (WIDTH, self.mesh.cells - WIDTH)
         kernels.deposit_charge(self.protons, self.mesh, grid, self._scratch()[0])

@@ -5,42 +5,33 @@ vector potential at its place, and no Boris rotation is needed. The longitudinal
 Gauss's law. Particles have quadratic shapes and feel the energy-conserving, linear field.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from adapters.compiling import compiled
 from adapters.pic.solver import lanes
 from adapters.pic.solver.lanes import WIDTH, load, sqrt, store
-from adapters.pic.solver.state import MARGIN, Electrostatics, Floats, Light, Mesh, Particles
+from adapters.pic.solver.state import MARGIN, Electrostatics, Light, Mesh, Particles, Singles
 from surrogate.plasma import ELECTRON_MASS_KG, PROTON_MASS_KG
 
 MASS_RATIO = PROTON_MASS_KG / ELECTRON_MASS_KG
 
 Lanes = Any
 Span = tuple[int, int]
-Function = TypeVar("Function", bound=Callable[..., Any])
+
+kernel = compiled(nogil=True)
+inlined = compiled(cache=False, forceinline=True)  # into the kernel that calls it
 
 
-def kernel(function: Function) -> Function:
-    """Compile on first use, and keep the result on disk."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def helper(function: Function) -> Function:
-    """Compile into the kernel that calls it."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
-
-
-@helper
+@inlined
 def clamp(x: Lanes, low: float, high: float) -> Lanes:
     """`x`, held between two bounds."""
     return lanes.minimum(lanes.maximum(x, low), high)
 
 
-@helper
+@inlined
 def mesh_coordinate(z: Lanes, mesh: Mesh) -> Lanes:
     """The position in cells of the stretched mesh."""
     inner = clamp(z, mesh.low, mesh.high)
@@ -50,22 +41,22 @@ def mesh_coordinate(z: Lanes, mesh: Mesh) -> Lanes:
     return clamp(x, MARGIN, mesh.cells - MARGIN)
 
 
-@helper
+@inlined
 def light_coordinate(z: Lanes, light: Light, dt: float) -> Lanes:
     """The position in cells of the light's grid. Node i lies at i + 1/2."""
     return clamp((z - light.start) * (1 / dt), WIDTH // 2, len(light.potential) - WIDTH // 2)
 
 
-@helper
-def field_at(field: Floats, x: Lanes) -> Lanes:
+@inlined
+def field_at(field: Singles, x: Lanes) -> Lanes:
     """The longitudinal field, linear between a cell's edges."""
     cell = lanes.floor(x)
     left, right, _ = lanes.gather(field, cell)
     return left + (x - cell) * (right - left)
 
 
-@helper
-def deposit(shares: Floats, x: Lanes, amount: Lanes) -> None:
+@inlined
+def deposit(shares: Singles, x: Lanes, amount: Lanes) -> None:
     """Share `amount` among three cells with the quadratic spline."""
     cell = lanes.floor(x)
     inside = x - cell
@@ -74,29 +65,29 @@ def deposit(shares: Floats, x: Lanes, amount: Lanes) -> None:
     lanes.add_to_rows(shares, cell, left, amount - left - right, right)
 
 
-@helper
-def collect(shares: Floats, i: int) -> Lanes:
+@inlined
+def collect(shares: Singles, i: int) -> Lanes:
     """What was deposited in the cells from `i` on."""
     from_neighbours = lanes.load_column(shares, i + 1, 0) + lanes.load_column(shares, i - 1, 2)
     return lanes.load_column(shares, i, 1) + from_neighbours
 
 
-@helper
-def clear(array: Floats, start: int, stop: int) -> None:
+@inlined
+def clear(array: Singles, start: int, stop: int) -> None:
     """Zero part of an array, counted as if it were flat."""
     for i in range(start, stop, WIDTH):
         store(array, i, lanes.spread(0))
 
 
 @kernel
-def deposit_all(shares: Floats, x: Floats, amount: Floats) -> None:
+def deposit_all(shares: Singles, x: Singles, amount: Singles) -> None:
     """Deposit every particle."""
     for i in range(0, len(amount), WIDTH):
         deposit(shares, load(x, i), load(amount, i))
 
 
 @kernel
-def deposit_charge(particles: Particles, mesh: Mesh, grid: Electrostatics, x: Floats) -> None:
+def deposit_charge(particles: Particles, mesh: Mesh, grid: Electrostatics, x: Singles) -> None:
     """Deposit a species on the mesh, and leave its coordinates in `x`."""
     for i in range(0, len(particles.z), WIDTH):
         store(x, i, mesh_coordinate(load(particles.z, i), mesh))
@@ -125,7 +116,9 @@ def solve_gauss(grid: Electrostatics, span: Span) -> None:
 
 
 @kernel
-def push_ballistic(particles: Particles, x: Floats, field: Floats, kick: float, dt: float) -> None:
+def push_ballistic(
+    particles: Particles, x: Singles, field: Singles, kick: float, dt: float
+) -> None:
     """Leapfrog in the longitudinal field alone."""
     for i in range(0, len(particles.z), WIDTH):
         momentum = load(particles.momentum, i) + kick * field_at(field, load(x, i))
@@ -134,7 +127,9 @@ def push_ballistic(particles: Particles, x: Floats, field: Floats, kick: float, 
 
 
 @kernel
-def sample_light(z: Floats, light: Light, dt: float, x: Floats, a: Floats, slope: Floats) -> None:
+def sample_light(
+    z: Singles, light: Light, dt: float, x: Singles, a: Singles, slope: Singles
+) -> None:
     """Write each electron's coordinate, the vector potential there, and its slope."""
     for i in range(0, len(z), WIDTH):
         place = light_coordinate(load(z, i), light, dt)
@@ -148,7 +143,7 @@ def sample_light(z: Floats, light: Light, dt: float, x: Floats, a: Floats, slope
 
 @kernel
 def push_in_light(
-    electrons: Particles, x: Floats, field: Floats, a: Floats, slope: Floats, dt: float
+    electrons: Particles, x: Singles, field: Singles, a: Singles, slope: Singles, dt: float
 ) -> None:
     """Leapfrog with the light's force, -a a' / gamma. Leaves the current in `slope`."""
     for i in range(0, len(electrons.z), WIDTH):
@@ -168,8 +163,8 @@ def push_in_light(
         store(slope, i, load(electrons.weight, i) * quiver * inverse_gamma)
 
 
-@helper
-def cross_vacuum(now: Floats, then: Floats, start: int, stop: int) -> None:
+@inlined
+def cross_vacuum(now: Singles, then: Singles, start: int, stop: int) -> None:
     """The wave equation at c dt = dz, where it is exact."""
     for i in range(start, stop, WIDTH):
         store(then, i, load(now, i - 1) + load(now, i + 1) - load(then, i))
@@ -206,7 +201,7 @@ def advance(
     light: Light,
     light_span: Span,
     incoming: NDArray[np.float64],
-    scratch: Floats,
+    scratch: Singles,
     dt: float,
     proton_steps: int,
     subcycles: int,

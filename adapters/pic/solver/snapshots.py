@@ -6,16 +6,14 @@ from typing import Self
 
 import h5py
 import numpy as np
-from numpy.typing import NDArray
 
 from adapters.pic.case import Case, Run
 from adapters.pic.solver.driver import SOLVER_VERSION, Simulation
 from adapters.pic.solver.state import Particles
 from surrogate import plasma
+from surrogate.arrays import Floats
 from surrogate.errors import InputError
 from surrogate.files import atomic_path
-
-Array = NDArray[np.floating]
 
 _FORMAT = 1
 _POINTS = 1000
@@ -32,15 +30,15 @@ class Snapshots:
     """
 
     case: Case
-    time_fs: Array
-    z_um: Array
-    electron_density_nc: Array
-    proton_density_nc: Array
-    ez_v_per_m: Array
-    laser_a: Array
-    proton_z_um: Array
-    proton_momentum_mc: Array
-    proton_weight_per_m2: Array
+    time_fs: Floats
+    z_um: Floats
+    electron_density_nc: Floats
+    proton_density_nc: Floats
+    ez_v_per_m: Floats
+    laser_a: Floats
+    proton_z_um: Floats
+    proton_momentum_mc: Floats
+    proton_weight_per_m2: Floats
 
     def save(self, path: Path | str) -> None:
         """Write an HDF5 file with a data set for each array, and the case as attributes."""
@@ -86,22 +84,22 @@ def record(
     return simulation.finish(), Snapshots(case, *arrays)
 
 
-def _edges(simulation: Simulation) -> Array:
+def _edges(simulation: Simulation) -> Floats:
     """Even bins over the protons, and two wavelengths or a tenth more on either side."""
     low, high = float(simulation.protons.z.min()), float(simulation.protons.z.max())
     margin = max(4 * np.pi, 0.1 * (high - low))
     return np.linspace(low - margin, high + margin, _POINTS + 1)
 
 
-def _frame(simulation: Simulation) -> list[Array | float]:
+def _frame(simulation: Simulation) -> list[Floats | float]:
     scaled, protons, edges = simulation.scaled, simulation.protons, _edges(simulation)
     centres = 0.5 * (edges[1:] + edges[:-1])
 
-    def density(particles: Particles) -> Array:
+    def density(particles: Particles) -> Floats:
         weight = particles.weight.astype(np.float64)
         return np.asarray(np.histogram(particles.z, edges, weights=weight)[0] / np.diff(edges))
 
-    def micrometres(z: Array) -> Array:
+    def micrometres(z: Floats) -> Floats:
         return (z + scaled.thickness) / scaled.per_um
 
     field = np.interp(centres, simulation.edges, simulation.longitudinal_field())
@@ -118,7 +116,7 @@ def _frame(simulation: Simulation) -> list[Array | float]:
     ]
 
 
-def _laser_peaks(simulation: Simulation, edges: Array) -> Array:
+def _laser_peaks(simulation: Simulation, edges: Floats) -> Floats:
     """Each bin's extreme value, because a bin can be wider than a cycle."""
     potential = simulation.light.potential * simulation.lit
     starts = np.searchsorted(simulation.light_nodes(), edges[:-1]).clip(max=len(potential) - 1)

@@ -14,13 +14,13 @@ from adapters.pic.case import PULSE_CUT_FWHM, Case
 from adapters.pic.solver.lanes import ROW, WIDTH
 from surrogate.plasma import LIGHT_SPEED_UM_PER_FS
 
-Floats = NDArray[np.float32]
+Singles = NDArray[np.float32]
 
 MARGIN = 2 * WIDTH
 """Cells at each end of a grid that no particle uses, so that whole vectors can be read there."""
 
 
-def aligned_zeros(size: int) -> Floats:
+def aligned_zeros(size: int) -> Singles:
     """Zeros that start on a cache line, so that no vector straddles two."""
     block = np.zeros(size + WIDTH, dtype=np.float32)
     start = -block.ctypes.data // block.itemsize % WIDTH
@@ -35,10 +35,10 @@ def whole_vectors(count: float) -> int:
 class Particles(NamedTuple):
     """Sheets of one species. `quiver` is the transverse momentum at the last step."""
 
-    z: Floats
-    momentum: Floats
-    weight: Floats
-    quiver: Floats
+    z: Singles
+    momentum: Singles
+    weight: Singles
+    quiver: Singles
 
     @classmethod
     def of(
@@ -82,10 +82,10 @@ class Mesh(NamedTuple):
 class Electrostatics(NamedTuple):
     """The longitudinal field on the edges of a mesh, and the charges in its cells."""
 
-    field: Floats
-    field_sum: Floats
-    proton_charge: Floats
-    shares: Floats
+    field: Singles
+    field_sum: Singles
+    proton_charge: Singles
+    shares: Singles
 
     @classmethod
     def on(cls, mesh: Mesh) -> Self:
@@ -97,10 +97,10 @@ class Electrostatics(NamedTuple):
 class Light(NamedTuple):
     """The vector potential now and one step ago, on even cells of size c dt from `start`."""
 
-    potential: Floats
-    previous: Floats
-    current: Floats
-    shares: Floats
+    potential: Singles
+    previous: Singles
+    current: Singles
+    shares: Singles
     start: float
 
     @classmethod
@@ -110,7 +110,7 @@ class Light(NamedTuple):
         return cls(potential, previous, current, _shares(cells), start)
 
 
-def _shares(cells: int) -> Floats:
+def _shares(cells: int) -> Singles:
     """(cells, ROW): what a cell's particles give to its left neighbour, itself and its right."""
     return aligned_zeros(cells * ROW).reshape(cells, ROW)
 
