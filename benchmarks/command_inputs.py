@@ -18,7 +18,7 @@ from adapters.link.address import ANY_PORT
 from adapters.link.device import FunctionDevice
 from adapters.link.server import Server
 from adapters.pic.case import CORE_BOX
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.task import RESULT_NAME
 from benchmarks.watch import LOOPCTL, lengthen
 from loopctl.campaign.campaign import Campaign
@@ -117,7 +117,7 @@ class Inputs:
         if not (folder := self._folder / f"queue-{runs}").exists():
             energy_mev = np.linspace(0.1, 30, 160)
             for seed, case in enumerate(_cases(runs).to_dict("records")):
-                result = Result(
+                result = RunResult(
                     inputs=case,
                     seed=seed,
                     outcomes={"e_max_mev": 30, "flux_per_m2": 1e21},

@@ -26,7 +26,7 @@ from adapters.pic.queue.backends import AnyBackend, BuiltIn
 from adapters.pic.queue.cluster import DaskExecutor
 from adapters.pic.queue.device import PicQueue
 from adapters.pic.queue.executors import Executor, LocalExecutor
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.task import Task
 from adapters.pic.queue.template import Template
 from benchmarks.store import save
@@ -59,17 +59,17 @@ class Sleepers(Executor):
         self.workers = workers
         self._threads = ThreadPoolExecutor(workers)
 
-    def submit(self, task: Task) -> Future[Result]:
+    def submit(self, task: Task) -> Future[RunResult]:
         return self._threads.submit(self._sleep, task)
 
     @staticmethod
-    def _sleep(task: Task) -> Result:
+    def _sleep(task: Task) -> RunResult:
         chance, inputs, started = random.Random(task.seed), task.inputs, time.time()
         time.sleep(chance.uniform(2, 4))
         cutoff = 8 * float(wilks_temperature_mev(inputs["a0"])) * math.exp(chance.gauss(0, 0.08))
         cutoff *= (inputs["tau_fs"] / 30) ** 0.5 * (1 + inputs["preplasma_um"])
         cutoff /= (inputs["n0_nc"] * inputs["thickness_um"]) ** 0.2
-        return Result(
+        return RunResult(
             inputs=inputs,
             seed=task.seed,
             outcomes={"e_max_mev": cutoff, "started": started, "ended": time.time()},

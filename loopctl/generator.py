@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Optimas's trial statuses, which equal these numbers, and their names in its histories.
 _NOT_EVALUATED, _FAILED = (0, 1, "CANDIDATE", "RUNNING"), (3, "FAILED")
 
-Result = Mapping[str, Any]
+HostResult = Mapping[str, Any]  # a point with its outcomes, as gest-api hands it over
 
 
 @dataclass(init=False, eq=False)  # so that Xopt writes these fields into its dump
@@ -145,7 +145,7 @@ class Generator(StandardGenerator):
         known = None if shot_id is None else self._shots.get(shot_id)
         return known is not None and repr(known) == repr(replace(shot, shot_id=known.shot_id))
 
-    def _id_of(self, result: Result) -> int | None:
+    def _id_of(self, result: HostResult) -> int | None:
         shot_id = result.get("_id")
         if isinstance(shot_id, Real) and shot_id in self._suggested:
             return int(float(shot_id))
@@ -154,7 +154,7 @@ class Generator(StandardGenerator):
             return None
         raise InputError(f"This generator never suggested the _id {shot_id!r}. Leave it out.")
 
-    def _read(self, result: Result) -> tuple[int | None, Observation | None, bool]:
+    def _read(self, result: HostResult) -> tuple[int | None, Observation | None, bool]:
         """A result's id, its shot unless it has nothing to teach, and whether it is ignored."""
         shot_id, status = self._id_of(result), result.get("_status")
         if result.get("_ignored") in (True, 1):
@@ -200,7 +200,7 @@ class Generator(StandardGenerator):
         return widened
 
 
-def _require(result: Result, names: Iterable[str], cure: str) -> None:
+def _require(result: HostResult, names: Iterable[str], cure: str) -> None:
     for name in names:
         if name not in result:
             raise InputError(f"A result has no {name!r}, only {list(result)}. {cure}")

@@ -15,7 +15,7 @@ import pandas as pd
 from adapters.pic.case import INPUTS, Case
 from adapters.pic.queue.backends import OUTCOMES, SNAPSHOTS_NAME, BuiltIn
 from adapters.pic.queue.executors import usable_cores
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import Task
 from adapters.pic.solver import estimate_cost_s
@@ -36,7 +36,7 @@ from surrogate.tables import (
 logger = logging.getLogger(__name__)
 
 Cases: TypeAlias = pd.DataFrame | str | PathLike[str]
-Progress = Callable[[float, float], None]
+ShowCost = Callable[[float, float], None]  # the estimated CPU seconds done, and in all
 
 _SNAPSHOTS = 24
 _LARGEST_SEED = 2**53  # a table's numbers are read as doubles
@@ -69,7 +69,7 @@ class CaseTable:
                 raise InputError(f"{source}, {place(table, label)}: {error}") from None
         warn_of_lower_bounds(table, dict(pd.DataFrame(map(vars, self.cases))))
 
-    def with_results(self, results: list[Result | None]) -> pd.DataFrame:
+    def with_results(self, results: list[RunResult | None]) -> pd.DataFrame:
         """A row for each case, in order: the user's other columns, the inputs, then the run."""
         runs = pd.DataFrame(map(_row, self.cases, self.seeds, results))
         # Results that the table already held would pass for this run's.
@@ -84,7 +84,7 @@ def _whole_seed(seed: float) -> int:
     return int(seed)
 
 
-def _row(case: Case, seed: int, result: Result | None) -> dict[str, Any]:
+def _row(case: Case, seed: int, result: RunResult | None) -> dict[str, Any]:
     row = asdict(case) | dict.fromkeys(OUTCOMES, float("nan")) | {"status": "not_run", "seed": seed}
     if result is None:
         return row
@@ -109,7 +109,7 @@ def simulate_table(
     snapshots: str | PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
-    progress: Progress = lambda done_s, total_s: None,
+    progress: ShowCost = lambda done_s, total_s: None,
 ) -> pd.DataFrame:
     """Run every row, and return (and write to `out`) a row for each.
 
@@ -165,7 +165,7 @@ def _run(
     runs: Path,
     workers: int | None,
     scheduler: str | None,
-    progress: Progress,
+    progress: ShowCost,
 ) -> None:
     distinct = {task.folder: (task, cost_s) for task, cost_s in zip(tasks, costs_s, strict=True)}
     waiting = [(task, cost_s) for task, cost_s in distinct.values() if task.stored() is None]
@@ -189,7 +189,7 @@ def _run(
             progress(done_s, total_s)
 
 
-def _keep_snapshots(task: Task, result: Result, path: Path) -> None:
+def _keep_snapshots(task: Task, result: RunResult, path: Path) -> None:
     from adapters.pic.solver.snapshots import Snapshots
     from loopctl.kinetics import write_snapshot_page
 

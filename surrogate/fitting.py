@@ -10,13 +10,11 @@ from torch import Tensor
 from surrogate.arrays import Floats
 from surrogate.descent import find_device
 from surrogate.errors import InputError, did_you_mean
+from surrogate.progress import ShowProgress
 
 MEMBERS = 8
 EFFORTS = {"low": 0.3, "normal": 1.0, "high": 3.0}
 FOCUS = 2.0  # the extra chance of being drawn that the run with the highest cutoff has
-
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the steps done, and the steps in all."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,16 @@ class Effort:
     share: float  # of the usual number of steps
     rng: np.random.Generator
     device: torch.device
-    report: Progress
+    report: ShowProgress
 
     def steps(self, usual: float, least: int, most: int) -> int:
         """This effort's share of a usual number of steps, once that is bounded."""
         return max(round(self.share * min(max(float(usual), least), most)), 10)
 
 
-def plan_effort(effort: str | float, seed: int, device: str, progress: Progress | None) -> Effort:
+def plan_effort(
+    effort: str | float, seed: int, device: str, progress: ShowProgress | None
+) -> Effort:
     """Check how a fit is asked to run."""
     if isinstance(effort, str) and effort not in EFFORTS:
         raise InputError(f"There is no effort {effort!r}. {did_you_mean(effort, EFFORTS)}")

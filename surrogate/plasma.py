@@ -44,11 +44,6 @@ def intensity_w_per_cm2(a0: Values, wavelength_um: Any = STANDARD_WAVELENGTH_UM)
     return cast(Values, 0.5e-4 * VACUUM_PERMITTIVITY_F_PER_M * LIGHT_SPEED_M_PER_S * field**2)
 
 
-def a0_from_intensity(intensity: Values, wavelength_um: Any = STANDARD_WAVELENGTH_UM) -> Values:
-    """The inverse of `intensity_w_per_cm2`."""
-    return cast(Values, (intensity / intensity_w_per_cm2(1.0, wavelength_um)) ** 0.5)
-
-
 def fluence_j_per_m2(
     a0: Values, tau_fs: Any, wavelength_um: Any = STANDARD_WAVELENGTH_UM
 ) -> Values:

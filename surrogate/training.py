@@ -32,7 +32,8 @@ from surrogate.examples import (
     tables_of,
 )
 from surrogate.features import CUTOFF, InputMap, applicable_features
-from surrogate.fitting import Effort, Progress, plan_effort
+from surrogate.fitting import Effort, plan_effort
+from surrogate.progress import ShowProgress
 from surrogate.recall import runs_with_spectra
 from surrogate.scalar_training import fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
@@ -58,7 +59,7 @@ def train(
     spectra: bool = True,
     seed: int = 0,
     effort: str | float = "normal",
-    progress: Progress | None = None,
+    progress: ShowProgress | None = None,
     *,
     start: Ensemble | None = None,
     device: str = "cpu",
@@ -184,7 +185,7 @@ def extend(
     table: Table,
     seed: int = 0,
     effort: str | float = "low",
-    progress: Progress | None = None,
+    progress: ShowProgress | None = None,
     *,
     spectra: bool = True,
     **options: Any,

@@ -26,7 +26,7 @@ _FORMAT = 1
 _COURANT = 0.95
 
 
-class Setup(BaseModel):
+class DeckSetup(BaseModel):
     """What a deck was written for, kept beside it."""
 
     format: int = _FORMAT
@@ -106,7 +106,7 @@ def write_deck(
         antenna_m=1e-6 * antenna_um,
         species="\n".join(_species(case, dimensions, cell_um)),
     )
-    setup = Setup(
+    setup = DeckSetup(
         case=case, dimensions=dimensions, seed=seed, cell_nm=cell_nm, spot_um=spot_um, steps=steps
     )
     folder.mkdir(parents=True, exist_ok=True)
@@ -152,11 +152,11 @@ def _species(case: Case, dimensions: int, cell_um: float) -> list[str]:
     return lines
 
 
-def read_setup(folder: Path) -> Setup:
+def read_setup(folder: Path) -> DeckSetup:
     """What `write_deck` was asked for in this folder."""
     path = folder / SETUP_NAME
     try:
-        setup = Setup.model_validate_json(path.read_bytes())
+        setup = DeckSetup.model_validate_json(path.read_bytes())
     except (FileNotFoundError, ValidationError) as error:
         raise InputError(
             f"{path} is missing or damaged. Read a deck of your own as a template's openPMD output."

@@ -1,7 +1,7 @@
 """What every command shares: lists in options, --json, and where results and progress go."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ import typer
 from rich.console import Console
 
 from surrogate.errors import InputError
+from surrogate.progress import ShowProgress
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
@@ -35,8 +36,8 @@ def emit(result: Mapping[str, Any], as_json: bool, text: str) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
-    """A function of a stage's name, the steps done and the steps in all. Each stage gets a bar."""
+def progress_bars() -> Iterator[ShowProgress]:
+    """Each stage gets a bar."""
     from rich.progress import Progress, TaskID
 
     bars: dict[str, TaskID] = {}

@@ -15,7 +15,7 @@ from loopctl.optimiser import Optimiser
 from loopctl.problem import Problem
 from loopctl.replay.log import read_log_table, shot_log
 from loopctl.replay.question import amended
-from loopctl.replay.settings import Pooled, Settings
+from loopctl.replay.settings import BySetting, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def campaign_to_ax(campaign: Campaign | str | Path, max_trials: int = 500) -> Cl
             "%d of %d settings are attached. The rest lie outside the ranges, or past max_trials.",
             *(len(attached), len(settings)),
         )
-    pooled = {name: Pooled.of(log, text, dead) for text, name in metric_names(problem).items()}
+    pooled = {name: BySetting.of(log, text, dead) for text, name in metric_names(problem).items()}
     errors = {name: each.standard_error for name, each in pooled.items()}
     client = configured_client(problem, folder.resolve().name)
     for setting in attached:

@@ -21,6 +21,7 @@ from adapters.pic.queue.settings import QueueSettings
 from loopctl.campaign.campaign import Campaign
 from surrogate.errors import InputError, did_you_mean
 from surrogate.features import CUTOFF, FLUX
+from surrogate.progress import ShowProgress
 from surrogate.spectra import log10_flux
 from surrogate.tables import read_table
 
@@ -30,16 +31,13 @@ TOLERANCES = {CUTOFF: 0.06, FLUX: 0.04}
 # A median is blind to a change in one corner of the box, and no seed moves a cutoff so far.
 LARGEST_CUTOFF_RATIO = 1.5
 
-Progress = Callable[[str, int, int], None]
-"""Called with a data set's name, the runs done, and the runs in all."""
-
 
 def make_datasets(
     names: Sequence[str],
     root: Path | str = ".",
     runs: Path | str = "dataset-runs",
     cases: int = 4096,
-    progress: Progress = lambda *_: None,
+    progress: ShowProgress = lambda *_: None,
     **queue: Any,
 ) -> dict[str, int]:
     """Write data sets under `root`, and return their sizes. Runs found in `runs` are not repeated.
@@ -70,7 +68,9 @@ def make_datasets(
     return sizes
 
 
-def learn_wide_box(core: Path, executor: Executor, runs: Path, progress: Progress) -> pd.DataFrame:
+def learn_wide_box(
+    core: Path, executor: Executor, runs: Path, progress: ShowProgress
+) -> pd.DataFrame:
     """The runs of a learning campaign that extends a model of the core box to the wide box."""
     from surrogate.training import train
 
@@ -103,7 +103,7 @@ def check_datasets(
     names: Sequence[str],
     root: Path | str = ".",
     sample: int = 40,
-    progress: Progress = lambda *_: None,
+    progress: ShowProgress = lambda *_: None,
     **queue: Any,
 ) -> dict[str, dict[str, Any]]:
     """Run a sample of each set again, and give the median size of the relative changes."""
@@ -142,6 +142,6 @@ def _known(names: Sequence[str]) -> list[str]:
     return [name for name in dataset.PATHS if name in names]
 
 
-def _counter(progress: Progress, name: str, total: int) -> Callable[[], None]:
+def _counter(progress: ShowProgress, name: str, total: int) -> Callable[[], None]:
     done = itertools.count(1)
     return lambda: progress(name, next(done), total)

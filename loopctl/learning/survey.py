@@ -107,7 +107,7 @@ class Survey:
     def _chance_of_top(self, name: str) -> Floats:
         column = self.ensemble.outputs.index(name)
         mean = self._belief.mean[:, column]
-        doubt = np.hypot(self._belief.epistemic_sd, self._belief.noise_sd)[:, column]
+        doubt = self._belief.total_sd[:, column]
         chance: Floats = ndtr((mean - np.quantile(mean, 1 - TOP_SHARE)) / doubt)
         return chance
 

@@ -11,7 +11,7 @@ MAX_CHOICES = 2000  # settings that a search over the log is offered
 
 
 @dataclass(frozen=True)
-class Pooled:
+class BySetting:
     """An expression at each of a log's settings, from its live shots alone."""
 
     live: Indices
@@ -19,7 +19,7 @@ class Pooled:
     sd: Floats  # NaN with fewer than two
 
     @classmethod
-    def of(cls, log: ShotLog, text: str, dead: Mask) -> "Pooled":
+    def of(cls, log: ShotLog, text: str, dead: Mask) -> "BySetting":
         points, group = log.grouping
         values = log.values(text)
         is_live = np.isfinite(values) & ~dead
@@ -61,7 +61,7 @@ class Settings:
 
     points: Floats  # [s, knobs]
     shots: Indices
-    goal: Pooled
+    goal: BySetting
     worth: Floats  # the mean, signed so that more is better; the worst where it cannot be used
     in_range: Mask
 
@@ -72,10 +72,10 @@ class Settings:
     def of(cls, log: ShotLog, dead: Mask) -> "Settings":
         points, group = log.grouping
         goal = log.problem.goals[0]
-        pooled = Pooled.of(log, goal.text, dead)
+        pooled = BySetting.of(log, goal.text, dead)
         usable = pooled.live > 0
         for rule in log.problem.constraints:
-            kept = Pooled.of(log, rule.keep, dead).mean
+            kept = BySetting.of(log, rule.keep, dead).mean
             usable &= ~((kept < rule.bounds[0]) | (kept > rule.bounds[1]))
         worth = goal.sign * pooled.mean
         worth[~usable] = np.nanmin(worth) if pooled.live.any() else 0

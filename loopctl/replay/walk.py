@@ -24,7 +24,7 @@ _NEXT_SHOTS = 5
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class GateView:
     """The gate's view of some of the log's settings, before any shot."""
 
     settings: Indices
@@ -38,7 +38,7 @@ class Walk:
     predictions: dict[str, Predictions]  # by outcome, that of the first goal first
     dead: Mask  # for each shot
     settings: Settings
-    gate: Verdicts | None
+    gate: GateView | None
     best: Recommendation  # among the logged settings
     peak: Recommendation | None  # anywhere in the ranges
     next_shots: list[Decision]
@@ -106,12 +106,12 @@ def _known_before(log: ShotLog, shots: Indices) -> list[dict[str, float]]:
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _judge(optimiser: Optimiser, log: ShotLog, settings: Indices) -> Verdicts | None:
+def _judge(optimiser: Optimiser, log: ShotLog, settings: Indices) -> GateView | None:
     first_shots = np.unique(log.grouping[1], return_index=True)[1]
     seen = optimiser.predict(_known_before(log, first_shots[settings]))
     if seen.threshold is None:
         return None
-    return Verdicts(settings, seen.spread, seen.threshold, seen.admitted)
+    return GateView(settings, seen.spread, seen.threshold, seen.admitted)
 
 
 def _stretches(count: int) -> Iterator[tuple[range, slice]]:

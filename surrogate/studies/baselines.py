@@ -16,8 +16,9 @@ from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation, SpectrumTruth, on_scale, outcome_figures
 from surrogate.examples import CALIBRATION, TEST, TRAIN, Examples, Table
 from surrogate.features import CUTOFF, standardisation, standardise
-from surrogate.fitting import Effort, Progress, batches, plan_effort
+from surrogate.fitting import Effort, batches, plan_effort
 from surrogate.networks import new_stack, run_stack
+from surrogate.progress import ShowProgress
 from surrogate.spectrum_branch import SpectrumBranch
 from surrogate.spectrum_tables import has_shape
 from surrogate.spectrum_training import DECAY, fit_shapes, principal_components, shape_steps
@@ -168,7 +169,7 @@ def compare_baselines(
     evaluation: Evaluation,
     tables: Table,
     effort: str | float = "normal",
-    progress: Progress | None = None,
+    progress: ShowProgress | None = None,
 ) -> dict[str, Figures]:
     """Figures of the model, its ablations and the baselines, on `evaluation`'s test rows.
 

@@ -9,7 +9,7 @@ from surrogate import plasma, spectra
 def test_formulas_give_the_handbook_values():
     assert plasma.critical_density_per_m3(1.0) == pytest.approx(1.115e27, rel=1e-3)
     assert plasma.intensity_w_per_cm2(1.0, 1.0) == pytest.approx(1.37e18, rel=2e-3)
-    assert plasma.a0_from_intensity(2.14e20, 0.8) == pytest.approx(10, rel=2e-3)
+    assert plasma.intensity_w_per_cm2(10, 0.8) == pytest.approx(2.14e20, rel=2e-3)
     assert plasma.wilks_temperature_mev(4.0) == pytest.approx(2 * 0.511, rel=1e-3)
     assert plasma.skin_depth_um(100.0) == pytest.approx(0.01273, rel=1e-3)
     assert plasma.kinetic_energy_mev(0.75) == pytest.approx(938.272 / 4, rel=1e-5)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, FilePath, PositiveInt
 from adapters.link.address import is_loopback
 from adapters.pic.queue.executors import Executor, ExecutorLost
 from adapters.pic.queue.pool import WorkerPool
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.task import Task
 from surrogate.errors import InputError, import_extra
 
@@ -59,7 +59,7 @@ class DaskExecutor(Executor):
         self._client = client
         self._cluster = cluster
         self._distributed = import_extra("distributed", "cluster")
-        self._unfinished: dict[Future[Result], Any] = {}
+        self._unfinished: dict[Future[RunResult], Any] = {}
 
     @classmethod
     def connect(
@@ -117,8 +117,8 @@ class DaskExecutor(Executor):
         client = import_extra("distributed", "cluster").Client(cluster, set_as_default=False)
         return cls(client, slurm.jobs * slurm.runs_per_job, cluster)
 
-    def submit(self, task: Task) -> Future[Result]:
-        future: Future[Result] = Future()
+    def submit(self, task: Task) -> Future[RunResult]:
+        future: Future[RunResult] = Future()
         if (stored := task.stored()) is not None:
             future.set_result(stored)
             return future
@@ -133,13 +133,13 @@ class DaskExecutor(Executor):
         remote.add_done_callback(lambda _: self._settle(task, future))
         return future
 
-    def _settle(self, task: Task, future: Future[Result]) -> None:
+    def _settle(self, task: Task, future: Future[RunResult]) -> None:
         remote = self._unfinished.pop(future, None)
         if remote is None:
             return
         try:
             try:
-                result = Result.model_validate_json(remote.result())
+                result = RunResult.model_validate_json(remote.result())
             except self._distributed.KilledWorker as error:
                 result = task.failure("crashed", str(error), None, 0.0)
             # Kept on this side too, since the worker may have a disk of its own.

@@ -10,7 +10,7 @@ from adapters.link.device import Device, Shot
 from adapters.link.server import serve
 from adapters.pic.queue.backends import AnyBackend
 from adapters.pic.queue.executors import Executor
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import Task
 from adapters.protocol import Declaration, Knob, Measurement, Status
@@ -72,7 +72,7 @@ class PicQueue(Device):
         self._executor.close()
 
 
-def _measurement(result: Result, folder: Path) -> Measurement:
+def _measurement(result: RunResult, folder: Path) -> Measurement:
     details = {"folder": str(folder), "seed": result.seed, **result.labels}
     return Measurement.model_validate(
         {

@@ -9,7 +9,7 @@ from typing import Self
 import psutil
 
 from adapters.pic.queue.pool import WorkerPool
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.task import Task
 
 
@@ -23,17 +23,17 @@ class Executor(ABC):
     workers: int
 
     @abstractmethod
-    def submit(self, task: Task) -> Future[Result]:
+    def submit(self, task: Task) -> Future[RunResult]:
         """Queue a task. A run that fails is a result too; only closing cancels one."""
 
     @abstractmethod
     def close(self) -> None:
         """Stop at once. Unfinished tasks can be submitted again later."""
 
-    def run_all(self, tasks: Iterable[Task]) -> Iterator[tuple[int, Result]]:
+    def run_all(self, tasks: Iterable[Task]) -> Iterator[tuple[int, RunResult]]:
         """Each task's place in `tasks` and its result, as they finish."""
         waiting = enumerate(tasks)
-        running: dict[Future[Result], int] = {}
+        running: dict[Future[RunResult], int] = {}
         while True:
             for index, task in itertools.islice(waiting, 2 * self.workers - len(running)):
                 running[self.submit(task)] = index
@@ -62,7 +62,7 @@ class LocalExecutor(Executor):
         self._pool = WorkerPool()
         self._watchers = ThreadPoolExecutor(self.workers, thread_name_prefix="pic-worker")
 
-    def submit(self, task: Task) -> Future[Result]:
+    def submit(self, task: Task) -> Future[RunResult]:
         return self._watchers.submit(self._pool.run, task)
 
     def close(self) -> None:

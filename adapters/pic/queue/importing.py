@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from adapters.pic.queue.backend import Backend, ProgramBackend
-from adapters.pic.queue.result import Output, Result, RunError
+from adapters.pic.queue.result import Output, RunError, RunResult
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import RESULT_NAME
 from surrogate.errors import InputError
@@ -62,7 +62,7 @@ def _listed_inputs(cases: Path, backend: Backend) -> dict[str, dict[str, float]]
 
 def _row(folder: Path, backend: Backend, listed: dict[str, dict[str, float]]) -> dict[str, Any]:
     if (folder / RESULT_NAME).exists():
-        result = Result.load(folder / RESULT_NAME)
+        result = RunResult.load(folder / RESULT_NAME)
         if not result.fault:
             return result.row()
         # The costly program may have finished, and only its post-processing or reading failed.
@@ -84,5 +84,5 @@ def _row(folder: Path, backend: Backend, listed: dict[str, dict[str, float]]) ->
 
 def _checked_row(inputs: dict[str, float], seed: int, output: Output) -> dict[str, Any]:
     output.require_finite()
-    row = Result(inputs=inputs, seed=seed, **dict(output)).row()
+    row = RunResult(inputs=inputs, seed=seed, **dict(output)).row()
     return row | {"cost_s": output.cost_s or None}

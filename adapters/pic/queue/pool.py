@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
 
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.task import Task
 from adapters.pic.queue.worker import carry_out
 from adapters.processes import Child, ChildEnded
@@ -23,7 +23,7 @@ class WorkerPool:
         self._busy: set[Child] = set()
         self._closed = False
 
-    def run(self, task: Task) -> Result:
+    def run(self, task: Task) -> RunResult:
         """The task's stored result, after running it if there is none.
 
         Raises `CancelledError` if the pool is closed first; the task can then be run again.

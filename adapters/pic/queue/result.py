@@ -43,7 +43,7 @@ class Output(BaseModel):
             raise RunError("nan", f"The run gave NaN or infinity for {', '.join(broken)}.")
 
 
-class Result(Output):
+class RunResult(Output):
     """A finished run, good or bad, as its result file holds it."""
 
     model_config = ConfigDict(ser_json_inf_nan="strings")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from adapters.pic.queue.backends import AnyBackend
-from adapters.pic.queue.result import Fault, Result, log_tail
+from adapters.pic.queue.result import Fault, RunResult, log_tail
 
 RESULT_NAME = "loopctl-result.json"
 
@@ -30,11 +30,11 @@ class Task(BaseModel):
         identity = json.dumps([self.backend.identity(), self.inputs, self.seed], sort_keys=True)
         return self.runs / f"{self.name}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
 
-    def stored(self) -> Result | None:
+    def stored(self) -> RunResult | None:
         path = self.folder / RESULT_NAME
-        return Result.load(path) if path.exists() else None
+        return RunResult.load(path) if path.exists() else None
 
-    def keep(self, result: Result) -> Result:
+    def keep(self, result: RunResult) -> RunResult:
         """Store a result, unless one is there already: the first one stands."""
         earlier = self.stored()
         if earlier is not None:
@@ -57,9 +57,9 @@ class Task(BaseModel):
             break
         return folder
 
-    def failure(self, fault: Fault, cause: str, attempt: Path | None, wall_s: float) -> Result:
+    def failure(self, fault: Fault, cause: str, attempt: Path | None, wall_s: float) -> RunResult:
         tail = log_tail(attempt) if attempt else ""
-        return Result(
+        return RunResult(
             inputs=self.inputs,
             seed=self.seed,
             fault=fault,

@@ -6,7 +6,7 @@ import time
 import traceback
 from pathlib import Path
 
-from adapters.pic.queue.result import LOG_NAME, Result, RunError
+from adapters.pic.queue.result import LOG_NAME, RunError, RunResult
 from adapters.pic.queue.task import Task
 from adapters.processes import ENDING
 from surrogate.errors import InputError
@@ -23,13 +23,13 @@ def carry_out(task: Task, attempt: Path) -> None:
         task.keep(result)
 
 
-def _result(task: Task, attempt: Path) -> Result:
+def _result(task: Task, attempt: Path) -> RunResult:
     """Whatever goes wrong with the run becomes its result."""
     started = time.monotonic()
     try:
         output = task.backend.run(task.inputs, task.seed, attempt)
         output.require_finite()
-        return Result(inputs=task.inputs, seed=task.seed, **dict(output))
+        return RunResult(inputs=task.inputs, seed=task.seed, **dict(output))
     except RunError as error:
         failure = error
     except InputError as error:

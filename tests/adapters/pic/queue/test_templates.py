@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from adapters.pic.queue.executors import LocalExecutor
 from adapters.pic.queue.importing import import_runs
-from adapters.pic.queue.result import Result
+from adapters.pic.queue.result import RunResult
 from adapters.pic.queue.settings import QueueSettings
 from adapters.pic.queue.task import RESULT_NAME
 from adapters.pic.queue.template import Template, fill, read_back
@@ -126,7 +126,7 @@ def test_a_result_file_from_a_newer_release_is_refused(tmp_path):
     path = tmp_path / RESULT_NAME
     path.write_text(json.dumps({"format": 99, "inputs": {}, "seed": 0}))
     with pytest.raises(InputError, match="newer loopctl"):
-        Result.load(path)
+        RunResult.load(path)
 
 
 def test_a_mended_script_meets_no_old_result_and_rescues_the_finished_run(tmp_path):
