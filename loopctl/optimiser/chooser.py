@@ -224,7 +224,7 @@ class Chooser:
         if welcome.any():
             return welcome
         points = self.plan.candidates.outlook.points
-        refused = np.array(self._refused)[-max(np.count_nonzero(options) - 1, 1) :]
+        refused = np.array(self._refused)[-max(int(options.sum()) - 1, 1) :]
         distances = squared_distances(points, refused).min(1)
         farthest: Mask = options & (distances >= distances[options].max() / 4)
         return farthest
