@@ -30,6 +30,7 @@ from surrogate.tables import (
     has_column,
     place,
     read_table,
+    source_of,
     write_table,
 )
 
@@ -50,7 +51,7 @@ class CaseTable:
         if seed is not None and not 0 <= seed <= _LARGEST_SEED:
             raise InputError(f"The seed is {seed}. Give a whole number from 0 to 2^53.")
         self.table = table = cases if isinstance(cases, pd.DataFrame) else read_table(Path(cases))
-        source = table.attrs.get("source", "The table")
+        source = source_of(table)
         if table.empty:
             raise InputError(f"{source} has no cases. Give a row of {', '.join(INPUTS)}.")
         optional = ["wavelength_um"] if seed is not None else ["wavelength_um", "seed"]

@@ -12,7 +12,7 @@ import pandas as pd
 from surrogate.arrays import Array, Floats, in_chunks, namespace, under_prefix
 from surrogate.calibration import LEVEL, calibrated_noise, half_width
 from surrogate.errors import InputError
-from surrogate.examples import Examples, Table, as_frame, source_of
+from surrogate.examples import Examples, Table, as_frame
 from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMap
 from surrogate.gate import Gate
 from surrogate.lower_bounds import warn_of_lower_bounds
@@ -21,7 +21,7 @@ from surrogate.scalars import Belief, ScalarBranches
 from surrogate.solvers import BUILT_IN_SOLVER
 from surrogate.spectrum_branch import COARSE_SPEEDS, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model, weights_path
-from surrogate.tables import find_columns, has_column, place
+from surrogate.tables import find_columns, has_column, place, source_of
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +70,11 @@ class Ensemble:
     def is_standard(self) -> bool:
         """Whether its inputs are the five of the standard problem, in any order."""
         return set(self.inputs) == set(PHYSICS_INPUTS)
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        """Whether it has been corrected to another truth than its runs."""
+        return "fine_tunes" in self.card.provenance
 
     @property
     def solvers(self) -> list[str]:
@@ -281,8 +286,7 @@ class Ensemble:
     def _warn_of_lower_bounds(self, frame: pd.DataFrame, columns: Mapping[str, Floats]) -> None:
         cases = {WAVELENGTH: STANDARD_WAVELENGTH_UM, **self.constants, **columns}
         is_built_in = any(solver.startswith(BUILT_IN_SOLVER) for solver in self.solvers)
-        is_corrected = "fine_tunes" in self.card.provenance
-        if is_built_in and not is_corrected and cases.keys() >= set(PHYSICS_INPUTS):
+        if is_built_in and not self.is_fine_tuned and cases.keys() >= set(PHYSICS_INPUTS):
             warn_of_lower_bounds(frame, cases)
 
     def _spectrum_columns(self, x: Floats, belief: Belief, level: float) -> dict[str, list[Floats]]:

@@ -19,13 +19,12 @@ from surrogate.examples import (
     Table,
     as_frame,
     read_examples,
-    source_of,
     with_blank_outcomes,
 )
 from surrogate.features import CUTOFF
 from surrogate.spectrum_branch import BINS, SpectrumForecast
 from surrogate.spectrum_tables import Spectrum, has_shape, has_spectra, read_spectra, with_cutoffs
-from surrogate.tables import find_columns, has_column
+from surrogate.tables import find_columns, has_column, source_of
 
 logger = logging.getLogger(__name__)
 

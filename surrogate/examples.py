@@ -18,7 +18,15 @@ from surrogate.errors import InputError
 from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scale import OUTCOME_WORDS
-from surrogate.tables import find_columns, find_header, has_column, place, plain_name, read_table
+from surrogate.tables import (
+    find_columns,
+    find_header,
+    has_column,
+    place,
+    plain_name,
+    read_table,
+    source_of,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -87,11 +95,6 @@ def _with_wavelength(frame: pd.DataFrame) -> pd.DataFrame:
     """Runs of the standard case that name no wavelength have the standard one."""
     is_silent = WAVELENGTH not in frame and all(name in frame for name in PHYSICS_INPUTS)
     return frame.assign(**{WAVELENGTH: STANDARD_WAVELENGTH_UM}) if is_silent else frame
-
-
-def source_of(frame: pd.DataFrame) -> str:
-    """What messages call the table."""
-    return str(frame.attrs.get("source", "The table"))
 
 
 def table_name(frame: pd.DataFrame) -> str:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surrogate.examples import source_of
 from surrogate.solvers import is_unconverged, lower_bound_notice
-from surrogate.tables import place
+from surrogate.tables import place, source_of
 
 logger = logging.getLogger(__name__)
 

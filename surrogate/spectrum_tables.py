@@ -9,9 +9,9 @@ import pandas as pd
 
 from surrogate.arrays import Floats
 from surrogate.errors import InputError
-from surrogate.examples import Examples, source_of
+from surrogate.examples import Examples
 from surrogate.features import CUTOFF
-from surrogate.tables import find_header, has_column, place
+from surrogate.tables import find_header, has_column, place, source_of
 
 logger = logging.getLogger(__name__)
 

@@ -27,7 +27,6 @@ from surrogate.examples import (
     read_split,
     set_constants_aside,
     setting_groups,
-    source_of,
     table_names,
     tables_of,
 )
@@ -42,7 +41,7 @@ from surrogate.spectrum_runs import SpectrumRuns
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
 from surrogate.spectrum_training import MAX_SPECTRA, calibrate_band, fit_spectrum
 from surrogate.storage import Card
-from surrogate.tables import find_header
+from surrogate.tables import find_header, source_of
 
 logger = logging.getLogger(__name__)
 
@@ -217,7 +216,7 @@ def extend(
 
 
 def _check_same_kind(ensemble: Ensemble, frame: pd.DataFrame) -> None:
-    if "fine_tunes" in ensemble.card.provenance:
+    if ensemble.is_fine_tuned:
         raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
     for name, value in ensemble.contradicted_constants(frame).items():
         raise InputError(

@@ -24,7 +24,6 @@ from surrogate.examples import (
     as_frame,
     describe_table,
     read_examples,
-    source_of,
     with_blank_outcomes,
 )
 from surrogate.spectrum_branch import SPEEDS, SpectrumBranch, at_speeds
@@ -37,6 +36,7 @@ from surrogate.spectrum_tables import (
     with_cutoffs,
 )
 from surrogate.spectrum_training import calibrate_band
+from surrogate.tables import source_of
 
 logger = logging.getLogger(__name__)
 
@@ -173,7 +173,7 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
 
     Outcomes that the table lacks keep their scale. The domain and the gate stay as they were.
     """
-    if "fine_tunes" in ensemble.card.provenance:
+    if ensemble.is_fine_tuned:
         raise InputError(
             "This model is fine-tuned already. Tune the one it came from, on all the shots at once."
         )

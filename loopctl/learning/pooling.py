@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 def require_poolable(model: Ensemble, simulator: Declaration, key: str) -> None:
     """Refuse runs of another code or wavelength. `key` is the campaign file's, for the message."""
     solvers, constants = model.solvers, simulator.constants or {}
-    if "fine_tunes" in model.card.provenance:
+    if model.is_fine_tuned:
         raise InputError(
             f"{key}: a fine-tuned model cannot be extended. Name the one it came from."
         )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from loopctl.optimiser.responses import outcomes_in_use
 from loopctl.optimiser.space import Floats, Indices, Mask
 from loopctl.problem import Observation, Problem
 from loopctl.record.table import shot_table
@@ -131,8 +132,7 @@ def shot_log(table: pd.DataFrame, problem: Problem) -> ShotLog:
 
 
 def _outcomes(table: pd.DataFrame, problem: Problem) -> dict[str, Floats]:
-    texts = [goal.text for goal in problem.goals] + [rule.keep for rule in problem.constraints]
-    needed = {name for text in texts for name in problem.outcomes_in(text)}
+    needed = outcomes_in_use(problem)
     outcomes = {}
     for name, outcome in problem.outcomes.items():
         derivable = outcome.spectrum and "spectrum" in table

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loopctl.campaign.file import Adapter, CampaignFile
+from loopctl.optimiser.prior import load_ensemble
 from loopctl.problem import Problem
 from loopctl.problem.problem import MAX_KNOBS
 from loopctl.replay.levels import intended, strays
@@ -82,7 +83,7 @@ def problem_of_log(
     measured = measured[np.isfinite(measured)]
     if not len(measured):
         raise InputError(f"{source}: column {name!r} holds no numbers. Name a measured outcome.")
-    ensemble = Ensemble.load(None if prior == "shipped" else prior) if prior else None
+    ensemble = load_ensemble(prior) if prior else None
     inputs = [n for n in ensemble.inputs if n not in context] if ensemble else []
     _require_inputs(table, inputs)
     if knobs is None:

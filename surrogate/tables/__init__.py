@@ -1,6 +1,13 @@
 """The one reader and the one writer of tables."""
 
-from surrogate.tables.columns import find_columns, find_header, has_column, place, plain_name
+from surrogate.tables.columns import (
+    find_columns,
+    find_header,
+    has_column,
+    place,
+    plain_name,
+    source_of,
+)
 from surrogate.tables.read import read_table
 from surrogate.tables.spectra import read_spectrum
 from surrogate.tables.times import elapsed_seconds
@@ -17,5 +24,6 @@ __all__ = [
     "plain_name",
     "read_spectrum",
     "read_table",
+    "source_of",
     "write_table",
 ]

@@ -53,7 +53,7 @@ def has_column(frame: pd.DataFrame, name: str) -> bool:
 
 def find_header(frame: pd.DataFrame, name: str, source: object = None) -> str:
     """The one header that answers to a name. `source` names the table in messages."""
-    source = source or frame.attrs.get("source", "The table")
+    source = source or source_of(frame)
     headers = _matching(frame, name)
     if not headers:
         hint = did_you_mean(name, frame.columns)
@@ -71,6 +71,11 @@ def find_header(frame: pd.DataFrame, name: str, source: object = None) -> str:
             f"Convert it to {implied}, and correct the header."
         )
     return str(headers[0])
+
+
+def source_of(frame: pd.DataFrame) -> str:
+    """What messages call the table."""
+    return str(frame.attrs.get("source", "The table"))
 
 
 def place(frame: pd.DataFrame, label: Any) -> str:
@@ -91,7 +96,7 @@ def find_columns(
 
     A blank cell is NaN, or, with `complete`, an error, as is an infinite one.
     """
-    source = source or frame.attrs.get("source", "The table")
+    source = source or source_of(frame)
     columns = {}
     for name in names:
         header = find_header(frame, name, source)

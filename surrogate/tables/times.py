@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from surrogate.errors import InputError
-from surrogate.tables.columns import place
+from surrogate.tables.columns import place, source_of
 
 _DAY_S = 86_400
 
@@ -22,7 +22,7 @@ def elapsed_seconds(frame: pd.DataFrame, cells: pd.Series) -> NDArray[np.float64
         return np.asarray(cells.astype(float) - cells.min(), dtype=float)
     if pd.api.types.is_timedelta64_dtype(cells):
         return np.asarray((cells - cells.min()).dt.total_seconds(), dtype=float)
-    source = frame.attrs.get("source", "The table")
+    source = source_of(frame)
     readings = [_read(cells, day_first) for day_first in _orders(cells)]
     unread = [np.isnan(seconds) & cells.notna().to_numpy() for seconds in readings]
     whole = [seconds for seconds, bad in zip(readings, unread, strict=True) if not bad.any()]
