@@ -196,7 +196,8 @@ class Chooser:
             options = options.copy()
             options[[shot.index for shot in self.pending.values()]] = False
         if self._rivals and not self._rivals.stale:
-            index, reason = self._rivals.most_telling(aim, options, self.plan.absorbed), "probe"
+            index = self._rivals.most_telling(aim, options, candidates.tried, self.plan.absorbed)
+            reason = "probe"
         else:
             self._rivals, scores = None, self._scores(aim)
             index, reason = self._favourite(aim, scores, options)
@@ -251,9 +252,10 @@ class Chooser:
         setup, plan = self.scene.setup, self.plan
         lead = plan.knowledge.models[next(iter(setup.responses))]
         guided = lead.structure.layout and not setup.without & {"mean", "seeding"}
-        if not guided and plan.fitted_shots < setup.cover_shots:
+        burst = setup.problem.machine.burst
+        if not guided and plan.fitted_shots < setup.cover_shots * burst:
             order = np.flatnonzero(options)
-            draw = max(self._cover_draws, plan.absorbed + len(self.pending))
+            draw = max(self._cover_draws, (plan.absorbed + len(self.pending)) // burst)
             self._cover_draws = draw + 1
             return int(order[draw % len(order)]), "cover"
         challenger, reference = best_among(scores, options), aim.reference
@@ -271,7 +273,8 @@ class Chooser:
                 return index, "exploit" if index == aim.leader else "probe"
             if not self._limits_moves:
                 self._rivals = Rivals(aim, scores, options, tracker, self._own_draws().random())
-                return self._rivals.most_telling(aim, options, plan.absorbed), "probe"
+                tried = plan.candidates.tried
+                return self._rivals.most_telling(aim, options, tried, plan.absorbed), "probe"
         if setup.problem.machine.drift and not self._pays_for_travel:
             # Shots that all land on the top cannot show which way it moves. So pay a small share
             # of the scatter to fire where the comparison with it is least certain.

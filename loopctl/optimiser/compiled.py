@@ -6,16 +6,14 @@ Signatures are given, so that all is compiled on import and no shot ever waits f
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from adapters.compiling import Function, compiled
 from loopctl.optimiser.space import Floats, Indices, Mask
 
 Singles = NDArray[np.float32]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _TYPES = {"vector": "f8[::1]", "matrix": "f8[:, ::1]", "singles": "f4[:, ::1]"}
 _SURPRISES = (-4.0, -2.0, 2.0, 4.0)  # in sigmas. So large, they stand for several shots
@@ -25,16 +23,7 @@ _TIE_BREAK = 2e-5  # ranks the candidates when no surprise could change the best
 
 
 def _compiled(arguments: str) -> Callable[[Function], Function]:
-    signature = f"({arguments.format(**_TYPES)},)"
-    options = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
-
-    def compile_(function: Function) -> Function:
-        try:
-            return cast(Function, numba.njit(signature, cache=True, **options)(function))
-        except (RuntimeError, OSError):  # neither the install nor the home folder can be written
-            return cast(Function, numba.njit(signature, **options)(function))
-
-    return compile_
+    return compiled(f"({arguments.format(**_TYPES)},)", fastmath={"contract", "reassoc", "nsz"})
 
 
 @_compiled("f8[:, :], f8[:, :], f8")

@@ -89,7 +89,7 @@ class PlanRequest:
             old = self.settled.pools[name] + old if start else old
             timed = by_time and name != SUCCESS
             pooled.settled.pools[name] = old = old.merged(space, _SETTLED_POOLS, timed)
-            pools = old + self.results.pools(name, middle, end)
+            pools = (old + self.results.pools(name, middle, end)).tamed()
             pooled.coarse[name] = pooled.fine[name] = pools.merged(space, FIT_POOLS, timed)
             if name in scene.setup.responses:
                 pooled.fine[name] = pools.merged(space, _ALL_POOLS, timed)

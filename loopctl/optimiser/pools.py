@@ -1,6 +1,6 @@
 """Shots pooled by setting and time, which bounds the planner's work."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from loopctl.optimiser.space import Floats, Indices, Space, squared_distances
 _CENTRE_SAMPLE = 4096
 _TIME_WEIGHT = 0.06  # a factor e in age counts as much as this distance between points
 _MEDIAN_NEEDS = 5
+_STRAY_NEEDS = 10  # pools
+_STRAY_FACTOR = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,21 @@ class Pools:
 
     def __add__(self, other: "Pools") -> "Pools":
         return Pools(*map(np.concatenate, zip(self._columns(), other._columns(), strict=True)))
+
+    def tamed(self) -> "Pools":
+        """With a stray reading or two, such as a counter's overflow, pulled in to merely far.
+
+        They would set the outcome's units, and all else would pass for noise. If they are true,
+        the search goes back there, and they are soon too many to be stray.
+        """
+        if len(self) < _STRAY_NEEDS:
+            return self
+        middle = np.median(self.value)
+        distance = np.abs(self.value - middle)
+        usual = np.sort(distance)[-3 - len(self) // 100]
+        stray = (distance > _STRAY_FACTOR * usual) & (usual > 0)
+        value = np.where(stray, middle + 3 * usual * np.sign(self.value - middle), self.value)
+        return replace(self, value=value, scatter=self.scatter * ~stray)
 
     def merged(self, space: Space, limit: int, by_time: bool) -> "Pools":
         """At most `limit` pools, finest where shots are dense and recent."""

@@ -11,6 +11,8 @@ _DRAWN = 14
 _SHOTS_PER_DRAW = 4
 _EARLY_PRICE, _LATE_PRICE = 3.0, 0.05  # what a shot may lag by, in units of the scatter
 _EARLY_SHOTS_PER_KNOB = 10
+_NO_NOISE = 0.02  # of the outcome's scale
+_FEW_SHOTS = 200  # later, a plan would run out of good candidates that are untried
 _LEAST_HORIZON = 30  # shots
 _GAIN_PER_SHOT = 0.0125  # of a knowledge gradient, which sums four unlikely surprises
 
@@ -32,7 +34,7 @@ class Rivals:
     def stale(self) -> bool:
         return self._shots >= _SHOTS_PER_DRAW
 
-    def most_telling(self, aim: Aim, options: Mask, shots: int) -> int:
+    def most_telling(self, aim: Aim, options: Mask, tried: Mask, shots: int) -> int:
         """The candidate with the best knowledge gradient, for what it lags by.
 
         Shots on a flat top tell little about where it is. Those on its flanks tell more.
@@ -45,6 +47,8 @@ class Rivals:
         price = _LATE_PRICE + _EARLY_PRICE / (1 + lateness**2)
         affordable = max(price * self._scatter, self._doubt / 2)
         worth = gain / (affordable**2 + np.minimum(aim.lead, 0) ** 2)
+        if shots < _FEW_SHOTS and tracker.noise[aim.reference] < _NO_NOISE**2:
+            worth[tried] = 0  # a simulation would only give the same result again
         chance = aim.standing.chance
         return best_among(worth if chance is None else worth * chance, options)
 

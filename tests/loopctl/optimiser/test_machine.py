@@ -1,6 +1,6 @@
 """Knobs of every kind, and the ways of real machines."""
 
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pytest
@@ -230,3 +230,36 @@ def test_everything_at_once(foothill_model):
     assert {"start", "burst"} <= {decision.reason for decision in fired}
     assert np.isfinite([list(point.goals.values()) for point in optimiser.pareto()]).all()
     assert optimiser.diagnostics().results == 28
+
+
+@pytest.mark.parametrize("reading", [65535.0, -9999.0])
+def test_one_absurd_reading_does_not_blind_the_model(reading):
+    measure, shots = noisy(hill, 0.05), count()
+    optimiser, _ = run(problem(), lambda s: reading if next(shots) == 19 else measure(s), 45)
+    best = optimiser.best()
+    assert hill(best.setting) > 0.95
+    assert 0.85 < best.goals["y"].lo < best.goals["y"].hi < 1.15
+
+
+def test_a_true_peak_far_above_all_earlier_shots_is_believed():
+    def needle(setting):
+        return 0.1 * hill(setting, 0.8) + 100 * hill(setting, 0.3, 0.004)
+
+    points = np.vstack([0.5 + 0.5 * uniform(20), [[0.31, 0.3]]])
+    optimiser = taught(problem(), logged(points, noisy(needle, 0.05)))
+    optimiser, _ = run(optimiser, noisy(needle, 0.05), 25, first=21)
+    assert optimiser.best().goals["y"].mean == pytest.approx(100, rel=0.2)
+
+
+def test_a_search_without_noise_seldom_repeats_a_setting():
+    def valley(setting):
+        x, y = 4 * setting["x0"] - 2, 4 * setting["x1"] - 2
+        return -(100 * (y - x**2) ** 2 + (1 - x) ** 2)
+
+    _, decisions = run(problem(), valley, 60)
+    assert len({tuple(decision.setpoint.values()) for decision in decisions}) >= 57
+
+
+def test_bursts_do_not_use_up_the_first_spread_of_settings():
+    _, decisions = run(problem(machine={"burst": 10}), noisy(hill), 50)
+    assert [decision.reason for decision in decisions[::10]] == ["cover"] * 5
