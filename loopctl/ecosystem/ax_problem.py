@@ -9,7 +9,7 @@ from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 from ax.exceptions.core import UserInputError
 
-from loopctl.problem import Knob, Problem
+from loopctl.problem import KnobSection, Problem
 from loopctl.replay.question import read_problem
 from surrogate.errors import InputError, did_you_mean
 
@@ -41,7 +41,7 @@ def metric_names(problem: Problem) -> dict[str, str]:
     return names
 
 
-def _parameter(name: str, knob: Knob) -> Any:
+def _parameter(name: str, knob: KnobSection) -> Any:
     if knob.values:
         return ChoiceParameterConfig(name, list(knob.values), "float", is_ordered=knob.ordered)
     return RangeParameterConfig(name, knob.bounds, "float", scaling="log" if knob.log else None)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from surrogate.ensemble import Ensemble
 
 
-class Mapping:
+class PriorMapping:
     """The expressions on either side of the ensemble, checked against it."""
 
     def __init__(self, problem: Problem, space: Space, ensemble: "Ensemble") -> None:

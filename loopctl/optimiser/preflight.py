@@ -6,9 +6,9 @@ import numpy as np
 
 from loopctl.optimiser.scene import Scene
 from surrogate.features import PHYSICS_INPUTS
+from surrogate.plasma import STANDARD_WAVELENGTH_UM
 
 _LITTLE = 0.25  # of the search space
-_MODEL_WAVELENGTH_UM = 0.8
 
 
 def preflight(scene: Scene) -> list[str]:
@@ -27,7 +27,7 @@ def preflight(scene: Scene) -> list[str]:
         notices.append(f"The model does not predict {', '.join(unknown)}: the shots must teach it.")
     if set(PHYSICS_INPUTS) <= {*ensemble.inputs, *ensemble.constants}:
         experiment = problem.prior.experiment
-        wavelength_um = ensemble.constants.get("wavelength_um", _MODEL_WAVELENGTH_UM)
+        wavelength_um = ensemble.constants.get("wavelength_um", STANDARD_WAVELENGTH_UM)
         differences = []
         if (
             experiment.wavelength_um

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from loopctl.optimiser.mapping import Mapping
+from loopctl.optimiser.mapping import PriorMapping
 from loopctl.optimiser.responses import Response
 from loopctl.optimiser.setup import Setup
 from loopctl.optimiser.space import Floats
@@ -55,8 +55,8 @@ class Prior:
     def __init__(self, setup: Setup, ensemble: "Ensemble", model: str) -> None:
         self.ensemble, self.model = ensemble, model
         self._rough = ensemble.thinned(_SLOPE_MEMBERS)
-        self._setup, self._space = setup, setup.space
-        self.mapping = Mapping(setup.problem, setup.space, ensemble)
+        self._space = setup.space
+        self.mapping = PriorMapping(setup.problem, setup.space, ensemble)
         self._scalar = [r for name, r in setup.responses.items() if name in self.mapping.outputs]
         self._spectral = [
             response

@@ -17,7 +17,7 @@ _SURVEY_SIZE = 2048
 _LARGEST_DRAW = 2**17
 
 
-class Survey(NamedTuple):
+class SpaceSurvey(NamedTuple):
     """Space-filling settings that obey the constraints between knobs, the middle one first."""
 
     settings: Floats
@@ -35,7 +35,7 @@ class Scene:
         return self.prior.ensemble.hash if self.prior else None
 
     @cached_property
-    def survey(self) -> Survey:
+    def survey(self) -> SpaceSurvey:
         setup, space = self.setup, self.space
         if setup.choices is not None:
             settings = space.with_context(setup.choices, setup.usual_context)
@@ -43,8 +43,8 @@ class Scene:
         else:
             settings = self._fill_space()
         if not self.prior:
-            return Survey(settings, np.ones(len(settings), bool))
-        return Survey(settings, self.prior.spread(settings) <= self.prior.threshold)
+            return SpaceSurvey(settings, np.ones(len(settings), bool))
+        return SpaceSurvey(settings, self.prior.spread(settings) <= self.prior.threshold)
 
     def _fill_space(self) -> Floats:
         space = self.space

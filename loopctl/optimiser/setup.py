@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from loopctl.optimiser.goals import Goals
-from loopctl.optimiser.mapping import Mapping
+from loopctl.optimiser.mapping import PriorMapping
 from loopctl.optimiser.responses import SPECTRUM_CUTOFF, Response, outcomes_in_use
 from loopctl.optimiser.space import Floats, Space
 from loopctl.problem import Outcome, Problem
@@ -60,7 +60,7 @@ def prepare(
     if not problem.goals:
         raise InputError("goals: is missing. A [learn] campaign is run by Learner, not Optimiser.")
     space = Space(problem)
-    mapping = Mapping(problem, space, ensemble) if ensemble else None
+    mapping = PriorMapping(problem, space, ensemble) if ensemble else None
 
     def respond(name: str, outcome: Outcome) -> Response:
         log = outcome.log

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loopctl.problem import Knob, Problem
+from loopctl.problem import KnobSection, Problem
 from surrogate.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -172,6 +172,6 @@ def overlay(
     ]
 
 
-def _last_step(knob: Knob) -> int:
+def _last_step(knob: KnobSection) -> int:
     assert knob.step
     return math.floor((knob.bounds[1] - knob.bounds[0]) / knob.step + 1e-9)

@@ -12,13 +12,13 @@ from loopctl.problem.sections import (
     Constraint,
     Context,
     Diagnostic,
-    Gate,
+    GateSection,
     Goal,
-    Knob,
+    KnobSection,
     LearnGoal,
-    Machine,
+    MachineSection,
     Outcome,
-    Prior,
+    PriorSection,
 )
 from surrogate.errors import InputError, did_you_mean
 
@@ -29,17 +29,17 @@ MAX_GOALS = 3
 class Problem(Section):
     """What to search. A campaign file is a problem, plus where to fire and when to stop."""
 
-    knobs: dict[str, Knob]
+    knobs: dict[str, KnobSection]
     context: dict[str, Context] = Field(default_factory=dict)
     constants: dict[str, float] = Field(default_factory=dict)
     outcomes: dict[str, Outcome]
     goals: tuple[Goal, ...] = ()
     learn: LearnGoal | None = None
     constraints: tuple[Constraint, ...] = ()
-    prior: Prior | None = None
-    gate: Gate = Gate()
+    prior: PriorSection | None = None
+    gate: GateSection = GateSection()
     diagnostic: Diagnostic = Diagnostic()
-    machine: Machine = Machine()
+    machine: MachineSection = MachineSection()
 
     @property
     def setting_names(self) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ def _require_order(section: Section, low: str, high: str) -> None:
         _require(lower < upper, f"{low} ({lower:g}) must be less than {high} ({upper:g}).")
 
 
-class Knob(Section):
+class KnobSection(Section):
     """A value that loopctl sets: from `min` to `max`, or one of `values`."""
 
     min: float | None = None
@@ -206,7 +206,7 @@ class Experiment(Section):
     material: str | None = None
 
 
-class Prior(Section):
+class PriorSection(Section):
     """The ensemble, and how its inputs follow from the knobs."""
 
     model: str = "shipped"
@@ -222,7 +222,7 @@ class Prior(Section):
         return {k: str(v) if type(v) in (int, float) else v for k, v in inputs.items()}
 
 
-class Gate(Section):
+class GateSection(Section):
     """What happens to a proposal on which the ensemble's members disagree."""
 
     mode: Literal["reject", "advise"] = "reject"
@@ -243,7 +243,7 @@ class Diagnostic(Section):
         return self
 
 
-class Machine(Section):
+class MachineSection(Section):
     """How the machine fires."""
 
     burst: int = Field(default=1, ge=1)
