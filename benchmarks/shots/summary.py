@@ -60,8 +60,8 @@ def store_curves() -> pd.DataFrame:
         for path in CHECKPOINTS.glob(f"*/*/{seed}.json"):
             run = {"task": path.parts[-3], "tool": path.parts[-2], "seed": seed}
             rows += [
-                run | {"rule": rule, "share_per_10000": np.rint(np.array(s) * 1e4).astype("int16")}
-                for rule, s in read_run(path).shares.items()
+                run | {"rule": rule, "share": np.array(shares, "float32")}
+                for rule, shares in read_run(path).shares.items()
             ]
     key = ["task", "tool", "rule", "seed"]
     curves = pd.DataFrame(rows).drop_duplicates(key, keep="last").sort_values(key)
@@ -78,8 +78,7 @@ def summarise(curves: pd.DataFrame) -> dict[str, Any]:
     scores: dict[tuple[str, str], dict[str, Score]] = {}
     for (task, tool, rule), seeds in curves.groupby(["task", "tool", "rule"]):
         if len(seeds) == len(SEEDS):
-            shares = [curve / 1e4 for curve in seeds["share_per_10000"]]
-            scores.setdefault((task, tool), {})[rule] = score(shares)
+            scores.setdefault((task, tool), {})[rule] = score(seeds["share"])
     figures = {}
     for task in TASKS:
         best = {tool: best_rule(scores[task, tool]) for tool in TOOLS if (task, tool) in scores}

@@ -11,9 +11,10 @@ _DRAWN = 14
 _SHOTS_PER_DRAW = 4
 _EARLY_PRICE, _LATE_PRICE = 3.0, 0.05  # what a shot may lag by, in units of the scatter
 _EARLY_SHOTS_PER_KNOB = 10
-_DEAREST = 3.0  # times that price. Much less would lose a drifting optimum, more wastes shots
 _NO_NOISE = 0.02  # of the outcome's scale
-_FEW_SHOTS = 200  # later, a plan would run out of good candidates that are untried
+_FEW_SHOTS = 200  # after these, settings may repeat, and no gain buys a lag beyond `_DEAREST`
+_DEAREST = 3.0  # times the price. Much less would lose a drifting optimum, more wastes shots
+_LAST_RESORT = 1e-12  # not zero, which would lose the order when no other option is left
 _LEAST_HORIZON = 30  # shots
 _GAIN_PER_SHOT = 0.0125  # of a knowledge gradient, which sums four unlikely surprises
 
@@ -48,9 +49,10 @@ class Rivals:
         price = _LATE_PRICE + _EARLY_PRICE / (1 + lateness**2)
         affordable = max(price * self._scatter, self._doubt / 2)
         worth = gain / (affordable**2 + np.minimum(aim.lead, 0) ** 2)
-        worth[aim.lead < -_DEAREST * affordable] = 0
-        if shots < _FEW_SHOTS and tracker.noise[aim.reference] < _NO_NOISE**2:
-            worth[tried] = 0  # a simulation would only give the same result again
+        if shots >= _FEW_SHOTS:
+            worth[aim.lead < -_DEAREST * affordable] *= _LAST_RESORT
+        elif tracker.noise[aim.reference] < _NO_NOISE**2:
+            worth[tried] *= _LAST_RESORT  # a simulation would only give the same result again
         chance = aim.standing.chance
         return best_among(worth if chance is None else worth * chance, options)
 
