@@ -121,7 +121,8 @@ def test_a_tie_is_told_from_a_difference_and_neither_spoils_later_decisions(camp
         index, reason = pick(chooser, *arguments)
         outlook = chooser.plan.candidates.outlook
         means, sds = outlook.means()["e_max_mev"], outlook.deviations(False)["e_max_mev"]
-        unlike = np.abs(means - means[index]) + 2 * np.abs(sds - sds[index])
+        shot_sds = np.hypot(sds, outlook.scatters()["e_max_mev"])
+        unlike = np.abs(means - means[index]) + 2 * np.abs(shot_sds - shot_sds[index])
         twins = (unlike < 1e-3) & (np.abs(outlook.points - outlook.points[index]).max(1) > 1e-4)
         if (shot_id := next(shot_ids)) == 33:
             chooser._random.random()
@@ -133,7 +134,8 @@ def test_a_tie_is_told_from_a_difference_and_neither_spoils_later_decisions(camp
 
     monkeypatch.setattr(Chooser, "_pick", pick_otherwise)
     found = repeat_decisions(campaign.folder)
-    assert found.ties == len(tied) > 0 and found.different == [33]
+    assert found.different == [33]
+    assert found.ties == len(tied) > 0
 
 
 def test_the_command_explains_a_shot_and_keeps_the_campaigns_answer(cli, campaign, tmp_path):
