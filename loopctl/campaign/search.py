@@ -12,7 +12,7 @@ from loopctl.record.entries import Result
 from loopctl.record.writer import RecordWriter
 
 
-class Chooser(Protocol):
+class Proposer(Protocol):
     def propose(self, shot_id: int, context: Mapping[str, float] | None = None) -> Decision: ...
     def observe(self, observation: Observation) -> None: ...
     def withdraw(self, shot_id: int) -> None: ...
@@ -22,7 +22,7 @@ class Chooser(Protocol):
 class Search(ABC):
     """An optimiser or a learner, with its background work and the record."""
 
-    chooser: Chooser
+    chooser: Proposer
     model_hash: str | None = None
     needs_spectra = False
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from loopctl.optimiser.aim import Aim, draw_shares
 from loopctl.optimiser.botorch_model import CorrectedModel
-from loopctl.optimiser.candidates import Outlook, Verdicts
+from loopctl.optimiser.candidates import Admission, Outlook
 from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.differences import differentiable
 from loopctl.optimiser.goals import LIKELY
@@ -99,6 +99,6 @@ def _last_open(scene: Scene, plan: Plan, starts: Floats, ends: Floats) -> Floats
     space = scene.space
     paths = starts[:, None] + _RETREAT[:, None] * (ends - starts)[:, None]
     settings = space.nearest_settings(paths.reshape(-1, space.size))
-    is_open = Verdicts(scene, plan.knowledge.measured, settings).open.reshape(paths.shape[:2])
+    is_open = Admission(scene, plan.knowledge.measured, settings).open.reshape(paths.shape[:2])
     peaks: Floats = paths[np.arange(len(paths)), is_open.argmax(1)]
     return peaks

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loopctl.optimiser.aim import Aim
-from loopctl.optimiser.candidates import Outlook, Verdicts
+from loopctl.optimiser.candidates import Admission, Outlook
 from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.goals import pareto_front
 from loopctl.optimiser.history import History
@@ -58,7 +58,7 @@ def forecast(scene: Scene, plan: Plan, settings: Floats) -> Forecasts:
             hyper.scale * tracker.model.widening * np.sqrt(tracker.variance + tracker.noise),
             scene.setup.responses[name].log,
         )
-    verdicts = Verdicts(scene, plan.knowledge.measured, settings)
+    verdicts = Admission(scene, plan.knowledge.measured, settings)
     threshold = scene.prior.threshold if scene.prior else None
     return Forecasts(outcomes, verdicts.spread, threshold, verdicts.admitted, verdicts.supported)
 

@@ -142,7 +142,7 @@ def _root(tracker: Tracker, variance: Floats) -> Floats:
     return root
 
 
-class Verdicts:
+class Admission:
     """Which of `n` settings may be fired."""
 
     def __init__(self, scene: Scene, measured: Pools, settings: Floats) -> None:
@@ -161,7 +161,7 @@ class Verdicts:
             self.admitted = ~unknown | self.supported
         self.open: Mask = self.allowed & (self.admitted | (gate.mode == "advise"))
 
-    def extend(self, other: "Verdicts") -> None:
+    def extend(self, other: "Admission") -> None:
         for name, own in vars(self).items():
             setattr(self, name, np.concatenate([own, getattr(other, name)]))
 
@@ -171,7 +171,7 @@ class Candidates:
 
     def __init__(self, scene: Scene, knowledge: Knowledge, settings: Floats, tried: Mask) -> None:
         self.outlook = Outlook(scene, knowledge, settings, np.float32)
-        self.verdicts = Verdicts(scene, knowledge.measured, settings)
+        self.verdicts = Admission(scene, knowledge.measured, settings)
         self.tried = tried  # measured, or about to be
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopctl.optimiser.aim import Aim, draw_shares
-from loopctl.optimiser.candidates import Candidates, Verdicts
+from loopctl.optimiser.candidates import Admission, Candidates
 from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.history import SUCCESS
 from loopctl.optimiser.plan import Plan
@@ -42,7 +42,7 @@ class Choice:
     index: int
     reason: str
     rejections: list[Rejection]
-    verdicts: Verdicts
+    verdicts: Admission
     verdict_index: int
 
 
@@ -155,7 +155,7 @@ class Chooser:
                 break
             # The gate judges the very setting that is sent, at the very context.
             setting = space.with_context(setting[None], context)[0]
-            verdicts, at = Verdicts(self.scene, plan.knowledge.measured, setting[None]), 0
+            verdicts, at = Admission(self.scene, plan.knowledge.measured, setting[None]), 0
             if verdicts.open[0]:
                 break
             tolerance = 0
