@@ -1,7 +1,6 @@
 """The solver against the stored WarpX runs, against finer runs of itself, and on large cases."""
 
 import argparse
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -20,7 +19,11 @@ KILOHERTZ_CASES = [
     Case(2.0, 30.0, 200.0, 0.5, 0.05),
     Case(3.0, 40.0, 200.0, 1.0, 0.2),
 ]
-SHARP_CASE = Case(3.0, 40.0, 200.0, 1.0, 0.0)
+SHARP_CASES = [
+    Case(1.0, 30.0, 200.0, 0.5, 0.0),
+    Case(2.0, 30.0, 200.0, 0.5, 0.0),
+    Case(3.0, 40.0, 200.0, 1.0, 0.0),
+]
 LARGE_CASES = [
     Case(10.0, 40.0, 400.0, 2.0, 0.1),
     Case(10.0, 40.0, 100.0, 15.0, 0.2),
@@ -70,7 +73,7 @@ def refined(cases: Sequence[Case], seeds_by_refinement: dict[float, int]) -> dic
 PARTS: dict[str, Callable[[], dict[str, Any]]] = {
     "warpx": against_warpx,
     "convergence": lambda: refined(KILOHERTZ_CASES, {1.0: 3, 2.0: 2}),
-    "sharp": lambda: refined([SHARP_CASE], {1.0: 3, 2.0: 1, 2.5: 1}),
+    "sharp": lambda: refined(SHARP_CASES, {1.0: 4, 2.0: 2, 3.0: 1}),
     "large": lambda: refined(LARGE_CASES, {1.0: 1}),
 }
 
@@ -78,7 +81,6 @@ PARTS: dict[str, Callable[[], dict[str, Any]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    logging.disable(logging.WARNING)
     simulate(Case(1.0, 25.0, 5.0, 0.1, 0.0))  # compiles, or loads the compiled kernels
     for part in parser.parse_args().parts:
         save(f"pic_accuracy_{part}", PARTS[part]())

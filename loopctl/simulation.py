@@ -22,7 +22,6 @@ from adapters.pic.solver import estimate_cost_s
 from adapters.pic.solver.resolution import check_refinement
 from surrogate.errors import InputError
 from surrogate.files import atomic_path
-from surrogate.lower_bounds import warn_of_lower_bounds
 from surrogate.tables import (
     check_writable,
     find_columns,
@@ -68,7 +67,6 @@ class CaseTable:
                 self.costs_s.append(estimate_cost_s(self.cases[-1], refinement))
             except InputError as error:
                 raise InputError(f"{source}, {place(table, label)}: {error}") from None
-        warn_of_lower_bounds(table, dict(pd.DataFrame(map(vars, self.cases))))
 
     def with_results(self, results: list[RunResult | None]) -> pd.DataFrame:
         """A row for each case, in order: the user's other columns, the inputs, then the run."""
@@ -91,8 +89,7 @@ def _row(case: Case, seed: int, result: RunResult | None) -> dict[str, Any]:
         return row
     if result.fault:
         return row | {"status": result.fault, "message": result.message.partition("\n")[0]}
-    message = {"message": result.message} if result.message else {}
-    return row | result.row() | {"status": "ok"} | message
+    return row | result.row() | {"status": "ok"}
 
 
 def describe_cost(cost_s: float) -> str:

@@ -15,10 +15,8 @@ from surrogate.errors import InputError
 from surrogate.examples import Examples, Table, as_frame
 from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMap
 from surrogate.gate import Gate
-from surrogate.lower_bounds import warn_of_lower_bounds
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 from surrogate.scalars import Belief, ScalarBranches
-from surrogate.solvers import BUILT_IN_SOLVER
 from surrogate.spectrum_branch import COARSE_SPEEDS, SpectrumBranch, SpectrumForecast, fusion
 from surrogate.storage import SHIPPED_MODEL, Card, fingerprint, load_model, save_model, weights_path
 from surrogate.tables import find_columns, has_column, place, source_of
@@ -250,13 +248,10 @@ class Ensemble:
             columns.append(np.where(scale.log & (restored < 1.001 * scale.floor), 0.0, restored))
         return np.stack(columns, -1)
 
-    def predict(
-        self, table: Table, level: float = LEVEL, spectra: bool = False, *, warn: bool = True
-    ) -> pd.DataFrame:
+    def predict(self, table: Table, level: float = LEVEL, spectra: bool = False) -> pd.DataFrame:
         """The inputs; `Y`, `Y_lo` and `Y_hi` for each outcome; and the gate's verdict.
 
         With `spectra`, also the array columns `energy_mev`, `spectrum` and its `_lo` and `_hi`.
-        With `warn`, a notice names the rows where the model has learned mere lower bounds.
         """
         if not 0 < level < 1:
             raise InputError(f"The level is {level}. Give a share between 0 and 1, such as 0.95.")
@@ -264,8 +259,6 @@ class Ensemble:
         x = self.settings(frame)
         belief = self.belief(x)
         columns: dict[str, Any] = dict(zip(self.inputs, x.T, strict=True))
-        if warn:
-            self._warn_of_lower_bounds(frame, columns)
         columns |= dict(find_columns(frame, [c for c in self.constants if has_column(frame, c)]))
         values = [self.in_units(each) for each in (belief.mean, *self.interval(belief, level))]
         for k, name in enumerate(self.outputs):
@@ -282,12 +275,6 @@ class Ensemble:
         if spectra:
             columns |= self._spectrum_columns(x, belief, level)
         return pd.DataFrame(columns, index=frame.index)
-
-    def _warn_of_lower_bounds(self, frame: pd.DataFrame, columns: Mapping[str, Floats]) -> None:
-        cases = {WAVELENGTH: STANDARD_WAVELENGTH_UM, **self.constants, **columns}
-        is_built_in = any(solver.startswith(BUILT_IN_SOLVER) for solver in self.solvers)
-        if is_built_in and not self.is_fine_tuned and cases.keys() >= set(PHYSICS_INPUTS):
-            warn_of_lower_bounds(frame, cases)
 
     def _spectrum_columns(self, x: Floats, belief: Belief, level: float) -> dict[str, list[Floats]]:
         reach = np.exp(self.cutoff_and_flux(self.interval(belief, level)[1])[0])

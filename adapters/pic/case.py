@@ -126,7 +126,6 @@ class Run:
     spectrum: NDArray[np.float64] = field(repr=False)
     solver: str
     settings: Mapping[str, float]
-    caveat: str = ""  # why its figures are not to be taken at face value
 
     @classmethod
     def from_protons(
@@ -140,13 +139,12 @@ class Run:
         cost_s: float,
         solver: str,
         settings: Mapping[str, float],
-        caveat: str = "",
     ) -> Self:
         """Sum up the forward protons at the end of a run."""
         axis, spectrum = spectra.smooth_spectrum(energy_mev, weight_per_m2)
         flux = spectra.flux_per_m2(energy_mev, weight_per_m2)
         measured = float(axis[-1]), flux, transmission, cost_s, axis, spectrum
-        return cls(case, seed, *measured, solver, settings, caveat)
+        return cls(case, seed, *measured, solver, settings)
 
     def row(self) -> dict[str, float | int | str]:
         """Everything but the spectrum, as one flat table row."""

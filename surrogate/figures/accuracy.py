@@ -47,7 +47,7 @@ def _draw_spectrum(
     """Draw one of `spectrum_rows` in a panel: the truth, the prediction and its band."""
     truth, scored = evaluation.spectra[0], evaluation.spectrum_rows[row]
     predicted = evaluation.ensemble.predict(
-        evaluation.rows.where(np.array([scored])).frame(), spectra=True, warn=False
+        evaluation.rows.where(np.array([scored])).frame(), spectra=True
     ).iloc[0]
     energy, first = predicted["energy_mev"], panel == {"row": 1, "col": 1}
     low, high, mean = (

@@ -88,9 +88,7 @@ def profiles(
     trusted = [through[output]]
     for panel, name in zip(panels, names, strict=True):
         x = axis(ensemble, name, 120)
-        predicted = ensemble.predict(
-            {**{n: through[n] for n in ensemble.inputs}, name: x}, warn=False
-        )
+        predicted = ensemble.predict({**{n: through[n] for n in ensemble.inputs}, name: x})
         scale = ensemble.scales[output]
         mean, low, high = (
             predicted[output + end].clip(scale.floor if scale.log else None)

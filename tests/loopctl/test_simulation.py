@@ -28,14 +28,6 @@ def test_simulate_runs_a_sheet_as_people_save_it(cli, tmp_path):
     assert written == ["cases.csv", "out.csv", "row-1.h5", "row-1.html", "row-2.h5", "row-2.html"]
 
 
-def test_a_case_that_does_not_converge_says_so_before_and_after(cli, tmp_path):
-    cases, out = tmp_path / "cases.csv", tmp_path / "out.csv"
-    cases.write_text(HEADER + "2,10,12,0.1,0.1\n2,10,12,0.1,0.015\n")
-    assert "line 3: Not converged" in cli("simulate", cases, "--estimate").err
-    assert cli("simulate", cases, "-o", out, "--workers", 1).code == 0
-    assert pd.read_csv(out)["message"].str.contains("lower bounds", na=False).tolist() == [0, 1]
-
-
 @pytest.mark.parametrize(
     ("rows", "words"),
     [

@@ -49,28 +49,6 @@ def test_its_gate_admits_a_water_sheet_and_a_tape_but_not_a_thick_slab(shipped):
     assert predicted.blame.tolist() == ["", "", "thickness_um"]
 
 
-def test_it_warns_in_the_very_rows_where_the_solver_does(cli, tmp_path):
-    cases = tmp_path / "cases.csv"
-    header = "a0,tau_fs,n0_nc,thickness_um,preplasma_um\n"
-    converged = "2,30,100,1,0.025\n20,30,30,1,0\n"
-    cases.write_text(header + converged + "2,30,100,1,0.02\n10,30,30,1,0\n")
-    notice = cli("predict", cases, "-o", tmp_path / "out.csv").err.strip()
-    assert "line 4 and 1 more: Not converged" in notice and "lower bounds" in notice
-    assert notice in cli("simulate", cases, "--estimate").err
-    cases.write_text(header + converged)
-    assert not cli("predict", cases, "-o", tmp_path / "out.csv").err
-
-
-@pytest.mark.parametrize(
-    ("provenance", "warns"),
-    [({}, True), ({"tables": [{"solvers": ["warpx 1d"]}]}, False), ({"fine_tunes": "ab"}, False)],
-)
-def test_only_a_model_of_the_built_in_solver_warns(shipped, caplog, provenance, warns):
-    model = shipped.described(provenance=shipped.card.provenance | provenance)
-    model.predict({"a0": 2, "tau_fs": 30, "n0_nc": 100, "thickness_um": 1, "preplasma_um": 0})
-    assert ("lower bounds" in caplog.text) == warns
-
-
 def test_runs_of_another_solver_do_not_extend_it(shipped):
     with pytest.raises(InputError, match=r"runs of 'warpx 2d', but .* 'loopctl-pic 1"):
         extend(shipped, WARPX_2D_TABLE)

@@ -49,7 +49,6 @@ def _output(run: Run) -> Output:
         spectrum=run.spectrum.tolist(),
         cost_s=run.cost_s,
         labels={"solver": run.solver, **run.settings, **laser},
-        message=run.caveat,
     )
 
 

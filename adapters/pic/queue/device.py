@@ -32,7 +32,6 @@ class PicQueue(Device):
         self._backend = backend
         self._executor = executor
         self._runs = runs.resolve()
-        self._told = {""}  # caveats
         self.declaration = Declaration(
             name=f"PIC queue ({backend.kind})",
             knobs={
@@ -62,10 +61,8 @@ class PicQueue(Device):
         except OSError as error:
             logger.error("The queue stops. %s", error)
             raise _QueueDown(str(error)) from error
-        if result.fault or result.message not in self._told:
+        if result.fault:
             logger.warning("Shot %d: %s", shot.shot_id, result.message.partition("\n")[0])
-        if not result.fault:
-            self._told.add(result.message)
         return _measurement(result, task.folder)
 
     def close(self) -> None:

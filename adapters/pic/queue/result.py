@@ -33,7 +33,7 @@ class Output(BaseModel):
     spectrum: list[float] | None = None
     cost_s: float = 0.0  # core-seconds
     labels: dict[str, str | int | float] = {}  # the code's version and settings
-    message: str = ""  # a caveat; or a fault's cause, then the tail of the log
+    message: str = ""  # a fault's cause, then the tail of the log
 
     def require_finite(self) -> None:
         broken = [name for name, value in self.outcomes.items() if not math.isfinite(value)]

@@ -1,6 +1,5 @@
 """The one driver: stages of compiled steps, with the grids refitted in between."""
 
-import logging
 import math
 import time
 
@@ -22,16 +21,15 @@ from adapters.pic.solver.state import (
     whole_vectors,
 )
 from surrogate import plasma
-from surrogate.solvers import BUILT_IN_SOLVER, is_unconverged, lower_bound_notice
 
-logger = logging.getLogger(__name__)
-
-SOLVER_VERSION = f"{BUILT_IN_SOLVER} 1.1"
+SOLVER_VERSION = "loopctl-pic 1.2"
 """Stored with every run. It changes with the numerics: before the point, if the results do too."""
 
 _SUBCYCLES = 4
 _PROTON_STEPS_PER_STAGE = 32
 _MESH_GROWTH = 2.0
+_SURFACE_MARGIN = 0.1  # in front of a sharp surface, where its fine cells begin
+_SWEPT_MARGIN = 2.5  # they end at this many times the swept layer's depth
 _DARK_BELOW_QUIVER_SHARE = 0.01
 _GONE_BEYOND = 100.0
 _COARSEN_EVERY = 200.0
@@ -62,8 +60,7 @@ class Simulation:
         self.light.potential[inside] = pulse(scaled, nodes, self.time)
         self.light.previous[inside] = pulse(scaled, nodes, self.time - self.dt)
 
-        critical = -scaled.thickness - scaled.preplasma * max(math.log(scaled.density), 0.0)
-        self._remesh(critical - 1, 1.0, self.dt)
+        self._remesh(scaled.critical - 1, 1.0, self.dt)
 
     @property
     def finished(self) -> bool:
@@ -103,9 +100,9 @@ class Simulation:
         steps = proton_steps * _SUBCYCLES
         reach = steps * self.dt
         ion_front = float(self.protons.z.max())
-        if ion_front + 0.5 * reach > self.mesh.high:
+        if ion_front + 0.5 * reach > self._resolved_to:
             # The field peaks sharply at the ion front, and wide cells there lower the cutoff.
-            self._remesh(self.mesh.low, 1.2 * max(ion_front, 0.0) + reach, self.mesh.cell)
+            self._remesh(self._resolved_from, 1.2 * max(ion_front, 0.0) + reach, self._cell)
         ends = np.array(
             [
                 np.minimum(self.electrons.z.min(), self.protons.z.min()) - reach,
@@ -166,11 +163,22 @@ class Simulation:
         cell = self.resolution.dark_cell(peak)
         if cell > 1.15 * self.mesh.cell:
             self.dt = cell
-            self._remesh(float(self.edges[np.argmax(density > 0.1 * peak)]), self.mesh.high, cell)
+            dense_from = float(self.edges[np.argmax(density > 0.1 * peak)])
+            self._remesh(dense_from, self._resolved_to, cell)
 
     def _remesh(self, low: float, high: float, cell: float) -> None:
-        beyond_light_cone = 2 * (self.scaled.end - self.scaled.start - self.scaled.front)
-        self.mesh = Mesh.reaching(low, high, cell, _MESH_GROWTH, beyond_light_cone)
+        """From `low` to `high` no cell is wider than `cell`. A lit, sharp surface's are finer."""
+        self._resolved_from, self._resolved_to, self._cell = low, high, cell
+        growth, surface, scaled = _MESH_GROWTH, self.resolution.surface, self.scaled
+        if self.lit and surface and surface.cell < cell:
+            swept_to = _SWEPT_MARGIN * surface.areal_density / scaled.density - scaled.thickness
+            # Cells widen to `cell` over this many times `growth`.
+            widening = (cell / surface.cell) ** 2 - 1
+            growth = min((high - min(swept_to, 0.0)) / widening, growth)
+            low, high = scaled.critical - _SURFACE_MARGIN, high - widening * growth
+            cell = surface.cell
+        beyond_light_cone = 2 * (scaled.end - scaled.start - scaled.front)
+        self.mesh = Mesh.reaching(low, high, cell, growth, beyond_light_cone)
         self.grid = Electrostatics.on(self.mesh)
         self.edges = self.mesh.edges()
 
@@ -217,9 +225,6 @@ class Simulation:
                 "particles": len(self.electrons.z),
                 "refinement": self.resolution.refinement,
             },
-            caveat=lower_bound_notice(self.case.wavelength_um)
-            if is_unconverged(vars(self.case))
-            else "",
         )
 
 
@@ -231,7 +236,4 @@ def _span(ends: NDArray[np.generic], cells: int) -> kernels.Span:
 
 def simulate(case: Case, seed: int = 0, refinement: float = 1.0) -> Run:
     """Run a case. The seed draws the electrons' thermal motion."""
-    run = Simulation(case, seed, refinement).finish()
-    if run.caveat:
-        logger.warning("%s", run.caveat)
-    return run
+    return Simulation(case, seed, refinement).finish()

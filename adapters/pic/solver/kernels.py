@@ -13,10 +13,15 @@ from numpy.typing import NDArray
 from adapters.compiling import compiled
 from adapters.pic.solver import lanes
 from adapters.pic.solver.lanes import WIDTH, load, sqrt, store
-from adapters.pic.solver.state import MARGIN, Electrostatics, Light, Mesh, Particles, Singles
-from surrogate.plasma import ELECTRON_MASS_KG, PROTON_MASS_KG
-
-MASS_RATIO = PROTON_MASS_KG / ELECTRON_MASS_KG
+from adapters.pic.solver.state import (
+    MARGIN,
+    MASS_RATIO,
+    Electrostatics,
+    Light,
+    Mesh,
+    Particles,
+    Singles,
+)
 
 Lanes = Any
 Span = tuple[int, int]

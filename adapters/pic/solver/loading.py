@@ -9,14 +9,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.pic.case import ELECTRON_TEMPERATURE_EV, PULSE_CUT_FWHM
+from adapters.pic.case import PULSE_CUT_FWHM
 from adapters.pic.solver.resolution import Resolution
-from adapters.pic.solver.state import Particles, Scaled
-from surrogate.plasma import ELECTRON_REST_MEV
+from adapters.pic.solver.state import THERMAL_MOMENTUM, Particles, Scaled
 
 Doubles = NDArray[np.float64]
-
-_THERMAL_MOMENTUM = math.sqrt(1e-6 * ELECTRON_TEMPERATURE_EV / ELECTRON_REST_MEV)
 
 # The fastest protons start in the last nanometre: gaps begin at 0.01 nm and grow by 2% each.
 _REAR_GAP = 1e-4
@@ -41,6 +38,9 @@ def load_target(
         resolution.particles * grading / _integrate(grading, depth)[-1],
         resolution.least_per_cell / resolution.cell,
     )
+    if surface := resolution.surface:
+        in_layer = density / (1 + ((behind[-1] - behind) / surface.areal_density) ** 4)
+        per_length += surface.particles * in_layer / _integrate(in_layer, depth)[-1]
     count = _integrate(per_length + 1 / (_REAR_GAP + _REAR_GROWTH * depth), depth)
 
     borders_and_centres = np.linspace(0, count[-1], 2 * round(count[-1]) + 1)
@@ -49,7 +49,7 @@ def load_target(
     # Neighbours in memory should deposit into different cells, or each waits for the last.
     order = rng.permutation(len(weight))
     z, weight = -places[1::2][order], weight[order]
-    thermal = _THERMAL_MOMENTUM * rng.standard_normal(len(z))
+    thermal = THERMAL_MOMENTUM * rng.standard_normal(len(z))
     return Particles.of(z, thermal, weight), Particles.of(z, 0.0, weight)
 
 
@@ -69,6 +69,7 @@ def split_hot_electrons(
 ) -> Particles:
     """Halve the hot electrons that are much heavier than their share. Charge and energy stay."""
     room = resolution.particles + 2 * resolution.hot_particles
+    room += resolution.surface.particles if resolution.surface else 0
     hot = electrons.momentum**2 + electrons.quiver**2 > min(0.5, 0.1 + 0.2 * a0) ** 2
     # The light will heat at least the layer that it can displace, whose areal density is a0.
     share = max(float(electrons.weight @ hot), a0) / resolution.hot_particles

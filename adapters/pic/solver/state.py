@@ -10,11 +10,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from adapters.pic.case import PULSE_CUT_FWHM, Case
+from adapters.pic.case import ELECTRON_TEMPERATURE_EV, PULSE_CUT_FWHM, Case
 from adapters.pic.solver.lanes import ROW, WIDTH
-from surrogate.plasma import LIGHT_SPEED_UM_PER_FS
+from surrogate import plasma
 
 Singles = NDArray[np.float32]
+
+MASS_RATIO = plasma.PROTON_MASS_KG / plasma.ELECTRON_MASS_KG
+THERMAL_MOMENTUM = math.sqrt(1e-6 * ELECTRON_TEMPERATURE_EV / plasma.ELECTRON_REST_MEV)
 
 MARGIN = 2 * WIDTH
 """Cells at each end of a grid that no particle uses, so that whole vectors can be read there."""
@@ -132,7 +135,7 @@ class Scaled(NamedTuple):
     def of(cls, case: Case) -> Self:
         """Convert a case."""
         per_um = 2 * math.pi / case.wavelength_um
-        per_fs = per_um * LIGHT_SPEED_UM_PER_FS
+        per_fs = per_um * plasma.LIGHT_SPEED_UM_PER_FS
         return cls(
             a0=case.a0,
             fwhm=per_fs * case.tau_fs,
@@ -149,6 +152,11 @@ class Scaled(NamedTuple):
     def start(self) -> float:
         """When the head of the pulse reaches the pre-plasma."""
         return self.front + self.thickness - PULSE_CUT_FWHM * self.fwhm
+
+    @property
+    def critical(self) -> float:
+        """Where the density first reaches the critical one, or else the slab's front."""
+        return -self.thickness - self.preplasma * max(math.log(self.density), 0.0)
 
     @property
     def light_box(self) -> tuple[float, float]:

@@ -198,5 +198,15 @@ def test_rounding_builds_no_wave_on_a_fine_grid():
 
 
 def test_a_sharp_surface_is_resolved_by_default():
-    case = Case(a0=5, tau_fs=25, n0_nc=40, thickness_um=0.4, preplasma_um=0)
-    assert simulate(case).e_max_mev == pytest.approx(simulate(case, 0, 1.6).e_max_mev, rel=0.2)
+    case = Case(a0=3, tau_fs=15, n0_nc=80, thickness_um=0.2, preplasma_um=0)
+    assert simulate(case).e_max_mev == pytest.approx(simulate(case, 0, 1.8).e_max_mev, rel=0.12)
+
+
+@settings(max_examples=20)
+@given(st.floats(0.5, 10), st.floats(30, 300), st.floats(0.05, 15), st.floats(0, 0.035))
+def test_cells_graded_from_a_sharp_surface_are_fine_enough_at_the_rear(a0, n0, thickness, ramp):
+    simulation = Simulation(Case(a0, 30, n0, thickness, ramp))
+    edges, resolution = simulation.edges, simulation.resolution
+    front, rear = np.searchsorted(edges, [simulation.scaled.critical, 0])
+    assert np.diff(edges)[front] == pytest.approx(resolution.surface.cell, rel=0.01)
+    assert np.diff(edges)[front:rear].max() <= 1.01 * resolution.cell
