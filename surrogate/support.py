@@ -5,6 +5,7 @@ of runs shows the hole. Settings here are in the unit cube of the model's domain
 """
 
 from collections.abc import Mapping
+from itertools import combinations
 
 import numpy as np
 
@@ -14,11 +15,14 @@ MAX_ANCHORS = 8192
 NEIGHBOURS = 20  # evenly spread runs under one kernel
 _GRID_LEVELS = 20
 ONSET = 0.3  # novelty starts when the log density is this near its lowest in-domain value
+_PAIRED_INPUTS = range(3, 13)  # with more, the pairs would cost more than the networks
+_PAIR_NEIGHBOURS, _PAIR_NODES = 60, 32
+_CHANCE_RUNS = 5.0  # where fewer are expected, their lack says little
 
 
-def bandwidth(runs: int, dimensions: int) -> float:
+def bandwidth(runs: int, dimensions: int, neighbours: int = NEIGHBOURS) -> float:
     """The kernel's width, as a share of each range."""
-    share = (NEIGHBOURS / min(runs, MAX_ANCHORS)) ** (1 / dimensions)
+    share = (neighbours / min(runs, MAX_ANCHORS)) ** (1 / dimensions)
     return max(float(share / np.sqrt(2 * np.pi)), 0.03)
 
 
@@ -27,7 +31,22 @@ def new_support(unit: Floats, rng: np.random.Generator) -> dict[str, Floats]:
     anchors = np.unique(unit.astype(np.float32), axis=0)
     if len(anchors) > MAX_ANCHORS:
         anchors = rng.choice(anchors, MAX_ANCHORS, replace=False)
-    return {"anchors": anchors, "sparsest": np.zeros(1, np.float32)}
+    pairs = {"pairs": pair_shares(anchors)} if unit.shape[1] in _PAIRED_INPUTS else {}
+    return {"anchors": anchors, "sparsest": np.zeros(1, np.float32), **pairs}
+
+
+def pair_shares(anchors: Floats) -> Floats:
+    """`[pairs, nodes, nodes]`: the runs near two values, over what each value alone would suggest.
+
+    A small hole hides among runs that are spread over many inputs, but shows in the plane of two.
+    """
+    offsets = np.linspace(0, 1, _PAIR_NODES)[:, None] - anchors.T[:, None]
+    near = np.exp(-0.5 * (offsets / bandwidth(len(anchors), 2, _PAIR_NEIGHBOURS)) ** 2)
+    shares = [
+        (one @ other.T + _CHANCE_RUNS) / (np.outer(one.sum(1), other.mean(1)) + _CHANCE_RUNS)
+        for one, other in combinations(near, 2)
+    ]
+    return np.minimum(shares, 1).astype(np.float32)
 
 
 def empty_stretches(anchors: Floats) -> dict[str, Floats]:
@@ -61,8 +80,11 @@ class Support:
         centred = (arrays["anchors"].T - 0.5) / self._width
         # With these rows, one product gives minus half the squared distance to every anchor.
         rows = [centred, -0.5 * (centred**2).sum(0, keepdims=True), np.ones((1, count))]
+        self._firsts, self._seconds = map(list, np.triu_indices(dimensions, 1))
         self._weights = Weights(
             {
+                **{name: array for name, array in arrays.items() if name == "pairs"},
+                "nodes": np.arange(_PAIR_NODES, dtype=np.float32),
                 "anchors": np.ascontiguousarray(np.concatenate(rows), np.float32),
                 "ones": np.ones(count, np.float32),
                 **empty_stretches(arrays["anchors"]),
@@ -79,6 +101,11 @@ class Support:
         slope = 1.7 / self._width  # makes the logistic function follow the normal distribution
         mass_inside = (sigmoid(slope * inside) - sigmoid(slope * (inside - 1))).prod(1)
         density = (kernel @ w["ones"]) / (self._even_sum * mass_inside)
+        if "pairs" in w:
+            steps = (_PAIR_NODES - 1) * inside.T[:, :, None] - w["nodes"]
+            hats = xp.clip(1 - abs(steps), 0.0, None)
+            shares = ((hats[self._firsts] @ w["pairs"]) * hats[self._seconds]).sum(2)
+            density = density * xp.amin(shares, 0)
         return xp.log(density + xp.amax(kernel, 1) ** 8 + 1e-12)
 
     def novelty(self, unit: Array) -> Array:

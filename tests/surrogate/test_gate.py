@@ -36,6 +36,18 @@ def test_a_gap_inside_the_domain_is_rejected_and_its_input_blamed():
     assert beside.admitted.mean() > 0.9 and set(beside.blame[beside.admitted]) == {""}
 
 
+def test_a_small_hole_among_randomly_drawn_runs_is_rejected():
+    def in_hole(unit):
+        return np.hypot(unit[:, 1] - 0.4, unit[:, 3] - 0.6) < 0.12
+
+    unit = np.random.default_rng(6).random((8000, 5))
+    known, unseen = unit[:3000][~in_hole(unit[:3000])], unit[3000:]
+    runs = toy.settings(known).assign(e_max_mev=toy.true_cutoff)
+    admitted = train(runs, effort=0.1).gate.judge(toy.settings(unseen)).admitted
+    assert admitted[in_hole(unseen)].mean() < 0.3  # the density in all five inputs admits 0.8
+    assert admitted[~in_hole(unseen)].mean() > 0.95
+
+
 def test_one_setting_a_tensor_and_nan_are_all_judged(toy_model):
     assert toy_model.gate.judge([5, 40, 20, 1, 0.2]).admitted.tolist() == [True]
     verdicts = toy_model.gate.judge(torch.tensor([[5, 40, np.nan, 1, 0.2]], requires_grad=True))
