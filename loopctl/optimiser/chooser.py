@@ -266,7 +266,9 @@ class Chooser:
         if setup.goals.is_plain and not self._pays_for_travel:
             tracker = plan.candidates.outlook.trackers[next(iter(setup.responses))]
             if np.count_nonzero(aim.viable) <= _PLENTY:
-                index = best_in_the_long_run(aim, options, tracker, plan.absorbed)
+                index = best_in_the_long_run(
+                    aim, options, plan.candidates.tried, tracker, plan.absorbed
+                )
                 # Without scatter, a repeat would tell nothing at all.
                 if plan.candidates.tried[index] and aim.scatter() < 0.1 * aim.doubt[challenger]:
                     return challenger, "explore"

@@ -57,12 +57,16 @@ class Rivals:
         return best_among(worth if chance is None else worth * chance, options)
 
 
-def best_in_the_long_run(aim: Aim, options: Mask, tracker: Tracker, shots: int) -> int:
+def best_in_the_long_run(aim: Aim, options: Mask, tried: Mask, tracker: Tracker, shots: int) -> int:
     """Among few settings, all are rivals and none is close, so a look costs what it lags by.
 
-    That must be repaid over the shots to come, taken to be as many as have been fired.
+    That must be repaid over the shots to come, taken to be as many as have been fired. A setting
+    that was never fired may be a peak too narrow for its neighbours to show.
     """
     indices, scale = np.flatnonzero(options), tracker.model.hyper.scale
     values = aim.utility / scale
-    gain = tracker.knowledge_gradient(indices, tracker.kernel_with(indices), values[indices])
+    hidden = np.where(tried, 0.0, tracker.model.amplitude**2)
+    kernel = tracker.kernel_with(indices)
+    kernel[np.arange(len(indices)), indices] += hidden[indices]
+    gain = tracker.knowledge_gradient(indices, kernel, values[indices], hidden)
     return best_among(values + max(shots, _LEAST_HORIZON) * _GAIN_PER_SHOT * gain, options)

@@ -81,11 +81,16 @@ class Tracker:
         """`[k, n]`: the residual's prior covariance with some candidates. No shot changes it."""
         return self.model.kernel(self._places[indices], self._places).astype(np.float32)
 
-    def knowledge_gradient(self, indices: Indices, kernel: Singles, values: Floats) -> Floats:
-        """How far a shot at each candidate may raise the best of the `values` at `indices`."""
+    def knowledge_gradient(
+        self, indices: Indices, kernel: Singles, values: Floats, hidden: Floats | float = 0.0
+    ) -> Floats:
+        """How far a shot at each candidate may raise the best of the `values` at `indices`.
+
+        `hidden` is variance that `kernel` holds beyond the residual's.
+        """
         linear = self.model.structure.size
         shared = covariances_with(self._features, linear, self._covariance, indices, kernel)
-        return knowledge_gradient(shared, values, self.expected_variance, self.noise)
+        return knowledge_gradient(shared, values, self.expected_variance + hidden, self.noise)
 
     def _anchored(self, row: Floats, place: Floats, noise: float) -> tuple[Floats, float]:
         """A shot's row and what it leaves unexplained, after adding an anchor if one is due."""

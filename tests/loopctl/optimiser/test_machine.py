@@ -193,6 +193,20 @@ def test_a_restricted_search_keeps_to_its_list_and_repeats_shots():
     assert all(a.setpoint != b.setpoint for a, b in pairwise(decisions[:5]))
 
 
+def test_among_few_settings_the_neighbours_of_the_best_are_fired(hill_model):
+    """The prior is right here, so nothing but the chance of a narrow peak sends a shot there."""
+
+    def truth(setting):
+        return 10 * hill(setting, 0.6, 0.15)
+
+    prior = {"model": hill_model, "inputs": {"b": "0.4"}}
+    for seed in range(3):
+        optimiser = Optimiser(problem({"a": UNIT | {"step": 0.1}}, prior=prior), seed)
+        _, decisions = run(optimiser, noisy(truth, seed=seed), 12)
+        fired = [round(decision.setpoint["a"], 1) for decision in decisions]
+        assert {0.5, 0.6, 0.7} <= set(fired) and np.mean([truth({"a": a}) for a in fired]) > 8
+
+
 def test_everything_at_once(foothill_model):
     knobs = {
         "a": UNIT | {"max_move": 0.2, "start": 0.1, "jitter": 0.01},
