@@ -4,7 +4,7 @@ import numpy as np
 
 from loopctl.optimiser.aim import Aim
 from loopctl.optimiser.compiled import best_among
-from loopctl.optimiser.space import Floats, Mask
+from loopctl.optimiser.space import Floats, Mask, squared_distances
 from loopctl.optimiser.tracker import Tracker
 
 _DRAWN = 14
@@ -60,12 +60,15 @@ class Rivals:
 def best_in_the_long_run(aim: Aim, options: Mask, tried: Mask, tracker: Tracker, shots: int) -> int:
     """Among few settings, all are rivals and none is close, so a look costs what it lags by.
 
-    That must be repaid over the shots to come, taken to be as many as have been fired. A setting
-    that was never fired may be a peak too narrow for its neighbours to show.
+    That must be repaid over the shots to come, taken to be as many as have been fired. An untried
+    neighbour of the leader may be a peak too narrow for the others to show.
     """
     indices, scale = np.flatnonzero(options), tracker.model.hyper.scale
     values = aim.utility / scale
-    hidden = np.where(tried, 0.0, tracker.model.amplitude**2)
+    distances = squared_distances(tracker.points[indices], tracker.points[aim.leader, None])[:, 0]
+    neighbours = indices[np.argsort(distances, kind="stable")[: 1 + 2 * tracker.points.shape[1]]]
+    hidden = np.zeros(len(values))
+    hidden[neighbours] = ~tried[neighbours] * tracker.model.amplitude**2
     kernel = tracker.kernel_with(indices)
     kernel[np.arange(len(indices)), indices] += hidden[indices]
     gain = tracker.knowledge_gradient(indices, kernel, values[indices], hidden)

@@ -207,6 +207,12 @@ def test_among_few_settings_the_neighbours_of_the_best_are_fired(hill_model):
         assert {0.5, 0.6, 0.7} <= set(fired) and np.mean([truth({"a": a}) for a in fired]) > 8
 
 
+def test_a_long_search_on_a_grid_leaves_its_poor_settings_alone():
+    knobs = dict.fromkeys(("a", "b"), UNIT | {"step": 0.125})
+    _, decisions = run(problem(knobs), noisy(hill), 200)
+    assert np.mean([hill(decision.setpoint) for decision in decisions[60:]]) > 0.93
+
+
 def test_everything_at_once(foothill_model):
     knobs = {
         "a": UNIT | {"max_move": 0.2, "start": 0.1, "jitter": 0.01},
