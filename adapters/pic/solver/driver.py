@@ -193,7 +193,7 @@ class Simulation:
 
     def transmission(self) -> float:
         """The share of the pulse that has passed the slab's rear surface."""
-        if self.case.a0 == 0:
+        if self.scaled.pulse_energy == 0:
             return 0.0
         rear = int(-self.light.start / self.resolution.cell)
         now, then = self.light.potential[rear:-WIDTH], self.light.previous[rear:-WIDTH]

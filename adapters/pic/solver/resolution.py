@@ -59,7 +59,8 @@ class Resolution:
 
     def dark_cell(self, peak_density: float) -> float:
         """The cell and step once the light has gone: only plasma waves limit them."""
-        return min(_PLASMA_PHASE / math.sqrt(peak_density), _DARK_STEP) / self.refinement
+        plasma_phase = _PLASMA_PHASE * min(self.refinement, 1)  # more would heat a cold plasma
+        return min(plasma_phase / math.sqrt(peak_density), _DARK_STEP) / self.refinement
 
 
 def check_refinement(refinement: float) -> None:

@@ -197,6 +197,10 @@ def test_rounding_builds_no_wave_on_a_fine_grid():
     assert np.abs(np.diff(simulation.light.potential[40:-40], 8)).max() / 2**8 < 1e-3
 
 
+def test_the_coarsest_refinement_does_not_heat_a_target_in_faint_light():
+    assert simulate(Case(1e-3, 10, 20, 0.1, 0), 0, 0.5).e_max_mev < 0.01
+
+
 def test_a_sharp_surface_is_resolved_by_default():
     case = Case(a0=3, tau_fs=15, n0_nc=80, thickness_um=0.2, preplasma_um=0)
     assert simulate(case).e_max_mev == pytest.approx(simulate(case, 0, 1.8).e_max_mev, rel=0.12)
