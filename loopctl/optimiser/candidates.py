@@ -27,6 +27,7 @@ class Knowledge:
     models: dict[str, OutcomeModel]
     alignment: Alignment
     measured: Pools  # of the first goal's outcome
+    suspects: Floats  # points whose one shot is too surprising to be believed
 
     @cached_property
     def boldness(self) -> float:

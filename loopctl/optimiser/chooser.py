@@ -205,6 +205,9 @@ class Chooser:
                 wanted = best_among(scores, self._unasked)
                 if scores[wanted] > scores[best_among(scores, options)]:
                     rejections.append(self._reject(wanted))
+        for suspect in self.plan.suspects:
+            if options[suspect] and not candidates.tried[suspect] and not self._pays_for_travel:
+                index, reason = suspect, "repeat"
         if in_doubt and not self.pending and options[aim.reference]:
             index, reason = aim.reference, "check"
         if not self.has_fired and not np.isnan(self._start).all():

@@ -12,7 +12,7 @@ _BEST_CLOUD = 176
 _OTHER_CLOUDS = 144
 _SMALLEST_MOVE, _LARGEST_MOVE = 0.015, 0.25
 _JUMP_CHANCE = 0.06
-_SAME = 0.03  # distance between points
+SAME_SETTING = 0.03  # distance between points
 
 
 def lay_out(
@@ -27,13 +27,15 @@ def lay_out(
     if scene.setup.choices is not None:
         settings = space.with_context(survey.settings, context)
         distances = squared_distances(space.to_points(settings)[:, knobs], measured[:, knobs])
-        return settings, np.any(distances < _SAME**2, axis=1)
+        return settings, np.any(distances < SAME_SETTING**2, axis=1)
     random = scene.setup.random(1, key)
     # New context means new rows for all candidates, and a row from spectra costs ten times more.
     share *= 0.7 if len(context) or scene.setup.cutoff else 1.0
     inside, beyond = survey.settings[survey.admitted], survey.settings[~survey.admitted]
     nearest = space.nearest_settings(measured)
-    was_fired = np.abs(space.to_points(nearest) - measured)[:, knobs].max(1, initial=0) < _SAME
+    was_fired = (
+        np.abs(space.to_points(nearest) - measured)[:, knobs].max(1, initial=0) < SAME_SETTING
+    )
     parts = [
         inside[:_FIRST_SHOTS],
         nearest,

@@ -148,6 +148,10 @@ class Structure:
             }
         return expected
 
+    def expected_values(self) -> dict[str, tuple[float, ...]]:
+        """The hyperparameters before any fit."""
+        return {key: tuple(each.centre) for key, each in self.expectations(0, drifts=False).items()}
+
     def weight_terms(self, alignment: Alignment, without: frozenset[str]) -> dict[str, Floats]:
         """The constants that `weight_prior` combines with the hyperparameters."""
         fixed = self._vector((0, 1.0), (self.tilts, 0.03**2))

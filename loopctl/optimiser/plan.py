@@ -7,20 +7,21 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from loopctl.optimiser.candidates import Candidates, Knowledge
-from loopctl.optimiser.cover import lay_out
+from loopctl.optimiser.cover import SAME_SETTING, lay_out
 from loopctl.optimiser.history import SUCCESS, Results
 from loopctl.optimiser.hyper import Hyper
-from loopctl.optimiser.model import OutcomeModel
+from loopctl.optimiser.model import OutcomeModel, Weighed
 from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.prior import Alignment
 from loopctl.optimiser.scene import Scene
-from loopctl.optimiser.space import Floats
+from loopctl.optimiser.space import Floats, Mask, squared_distances
 from surrogate.errors import InputError
 
 RECIPE_FORMAT = 1
 FIT_POOLS = 160
 _SETTLED_POOLS = 448
 _ALL_POOLS = 576
+_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 3, 60  # pools. Among more, a fit no longer bends to one
 _OPEN_TO_CORRECTION = 256  # the latest results, which are pooled afresh for every plan
 
 
@@ -130,6 +131,12 @@ class Plan:
         settings, tried = lay_out(scene, self.context, peaks, measured, recipe.covered, share)
         self.candidates = Candidates(scene, knowledge, settings, tried)
         self._laid_out = len(settings)
+        # These candidates count as untried, so each is fired once more.
+        knobs = slice(scene.space.knob_count)
+        points = self.candidates.outlook.points
+        distances = squared_distances(knowledge.suspects[:, knobs], points[:, knobs])
+        self.suspects: list[int] = distances.argmin(1).tolist()
+        tried[self.suspects] = False
 
     def recipe(self) -> bytes:
         """A few kilobytes of JSON, from which `Optimiser.rebuild` makes this plan again."""
@@ -206,6 +213,7 @@ def new_model(scene: Scene, name: str, hyper: Hyper, alignment: Alignment) -> Ou
 def learn(scene: Scene, recipe: Recipe, pooled: Pooled) -> Knowledge:
     """Condition each of the recipe's models on its pools."""
     models = {}
+    suspects = np.empty((0, scene.space.size))
     for name, hyper in recipe.hypers.items():
         models[name] = model = new_model(scene, name, hyper, recipe.alignment)
         pools = pooled.fine[name]
@@ -214,4 +222,17 @@ def learn(scene: Scene, recipe: Recipe, pooled: Pooled) -> Knowledge:
         )
         linear_rows = model.structure.linear_rows(hyper, pools.points, prior_rows.get(name))
         model.condition_on_pools(pools, linear_rows, recipe.covered)
-    return Knowledge(models, recipe.alignment, pooled.fine[next(iter(scene.setup.responses))])
+        if model.structure.layout and _FEWEST_TO_JUDGE <= len(pools) <= _MOST_TO_JUDGE:
+            expected = hyper.model_copy(update={"values": model.structure.expected_values()})
+            unbent = new_model(scene, name, expected, recipe.alignment)
+            weighed = unbent.condition_on_pools(pools, linear_rows, recipe.covered)
+            suspects = np.vstack([suspects, pools.points[_lone_surprises(pools, weighed)]])
+    measured = pooled.fine[next(iter(scene.setup.responses))]
+    return Knowledge(models, recipe.alignment, measured, suspects)
+
+
+def _lone_surprises(pools: Pools, weighed: Weighed) -> Mask:
+    """Outliers that no other shot is near. A fit may bend to one, and the search never go back."""
+    is_lone = (squared_distances(pools.points, pools.points) < SAME_SETTING**2).sum(1) == 1
+    lone: Mask = is_lone & (weighed.extra_noise > 0) & (pools.side == 0) & (pools.earlier == 0)
+    return lone

@@ -17,7 +17,7 @@ from loopctl.optimiser.plan import Plan, PlanRequest, Pooled, Recipe, learn, new
 from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.prior import Alignment
 from loopctl.optimiser.scene import Scene
-from loopctl.optimiser.start import blank_recipe, choose_units, expected_values, sample_points
+from loopctl.optimiser.start import blank_recipe, choose_units, sample_points
 
 _COLD_ROUNDS = 3
 _FRESH_START_EVERY = 1.8  # as the results grow by this factor, a fit also starts from scratch
@@ -102,7 +102,7 @@ def _fit_outcome(
     prior_rows = scene.prior_rows(pools.points, alignment)[name] if structure.layout else None
     hyper = choose_units(scene, name, pools, prior_rows, alignment)
     hyper.drift_span = float(max(now, 1))
-    fresh = Hyper(values=expected_values(scene, name))
+    fresh = Hyper(values=structure.expected_values())
     hyper.values = recipe.hypers.get(name, fresh).values
     # From a smooth start, a narrow peak looks like noise and stays so.
     scratch = fresh.arrays()

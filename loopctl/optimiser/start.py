@@ -50,11 +50,6 @@ def choose_units(
     return Hyper(centre=centre, prior_centre=expected, prior_gain=gain, scale=scale * gain)
 
 
-def expected_values(scene: Scene, name: str) -> dict[str, tuple[float, ...]]:
-    expectations = scene.structure(name).expectations(0, drifts=False)
-    return {key: tuple(expectation.centre) for key, expectation in expectations.items()}
-
-
 def blank_recipe(scene: Scene, request: PlanRequest) -> Recipe:
     """The recipe that a first fit starts from."""
     alignment = Alignment(shift=(0.0,) * (scene.space.size + 1))
@@ -63,7 +58,7 @@ def blank_recipe(scene: Scene, request: PlanRequest) -> Recipe:
     hypers = {}
     for name in scene.setup.responses:
         hypers[name] = choose_units(scene, name, request.results.pools(name, 0, 0), None, alignment)
-        hypers[name].values = expected_values(scene, name)
+        hypers[name].values = scene.structure(name).expected_values()
     return Recipe(
         covered=request.covered,
         model_hash=scene.model_hash,

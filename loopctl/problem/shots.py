@@ -44,7 +44,7 @@ class Decision:
     admitted: bool = True  # False only when the gate advises
     supported: bool = False  # admitted for the measured shots nearby, in spite of its spread
     rejections: tuple[Rejection, ...] = ()
-    reason: str = ""  # start, cover, probe, explore, exploit, check, burst or travel
+    reason: str = ""  # start, cover, probe, explore, exploit, check, repeat, burst or travel
 
 
 @dataclass(frozen=True, slots=True)

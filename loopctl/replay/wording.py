@@ -24,6 +24,7 @@ _REASONS = {
     "explore": "of the settings open to it, this one promised most beyond the best so far",
     "exploit": "it looked the best, and a shot here told most about whether it is",
     "check": "the shot before was dead, so it went back to the best setting to check the machine",
+    "repeat": "the only shot at this setting was too surprising to be believed",
     "burst": "it is part of a burst at one setting",
     "travel": "it is a step, within the largest move, towards a setting that promised more",
 }

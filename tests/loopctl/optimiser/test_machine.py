@@ -213,6 +213,18 @@ def test_a_long_search_on_a_grid_leaves_its_poor_settings_alone():
     assert np.mean([hill(decision.setpoint) for decision in decisions[60:]]) > 0.93
 
 
+def test_a_dud_at_the_priors_best_setting_is_fired_again(hill_model):
+    def truth(setting):
+        return 10 * np.exp(-((setting["a"] - 0.6) ** 2 + (setting["b"] - 0.4) ** 2) / 0.15)
+
+    searched = problem({"a": UNIT, "b": UNIT}, prior={"model": hill_model})
+    optimiser, (dud,) = run(searched, lambda setting: 0.03 * truth(setting), 1)
+    _, decisions = run(optimiser, noisy(truth), 20, first=1)
+    repeats = [decision.setpoint for decision in decisions if decision.reason == "repeat"]
+    assert pytest.approx(dud.setpoint) in repeats and len(repeats) <= 3
+    assert truth(optimiser.best().setting) > 9
+
+
 def test_everything_at_once(foothill_model):
     knobs = {
         "a": UNIT | {"max_move": 0.2, "start": 0.1, "jitter": 0.01},
