@@ -21,7 +21,7 @@ RECIPE_FORMAT = 1
 FIT_POOLS = 160
 _SETTLED_POOLS = 448
 _ALL_POOLS = 576
-_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 3, 60  # pools. Among more, a fit no longer bends to one
+_FEWEST_TO_JUDGE, _MOST_TO_JUDGE = 3, 60  # pools. Later, few shots that matter stand alone
 _OPEN_TO_CORRECTION = 256  # the latest results, which are pooled afresh for every plan
 
 

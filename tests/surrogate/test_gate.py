@@ -44,7 +44,7 @@ def test_a_small_hole_among_randomly_drawn_runs_is_rejected():
     known, unseen = unit[:3000][~in_hole(unit[:3000])], unit[3000:]
     runs = toy.settings(known).assign(e_max_mev=toy.true_cutoff)
     admitted = train(runs, effort=0.1).gate.judge(toy.settings(unseen)).admitted
-    assert admitted[in_hole(unseen)].mean() < 0.3  # the density in all five inputs admits 0.8
+    assert admitted[in_hole(unseen)].mean() < 0.3
     assert admitted[~in_hole(unseen)].mean() > 0.95
 
 
