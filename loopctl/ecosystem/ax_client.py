@@ -16,6 +16,7 @@ from loopctl.problem import Problem
 from loopctl.replay.log import read_log_table, shot_log
 from loopctl.replay.question import amended
 from loopctl.replay.settings import BySetting, Settings
+from surrogate.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,15 @@ def ax_client(problem: ProblemSource, seed: int = 0) -> Client:
     client = configured_client(problem, "loopctl")
     client.set_generation_strategy(AxNode(problem, seed).as_strategy())
     return client
+
+
+def ax_optimiser(client: Client) -> Optimiser:
+    """The optimiser behind a client, told of every trial that has finished by now."""
+    strategy = client._maybe_generation_strategy
+    for node in strategy.nodes_by_name.values() if strategy else ():
+        if isinstance(node, AxNode):
+            return node.optimiser
+    raise InputError("loopctl does not propose this client's trials. Make it with ax_client.")
 
 
 def campaign_to_ax(campaign: Campaign | str | Path, max_trials: int = 500) -> Client:

@@ -7,7 +7,7 @@ from ax.analysis.plotly.cross_validation import CrossValidationPlot
 from ax.api.client import Client
 from ax.api.configs import RangeParameterConfig
 
-from loopctl import InputError, read_table, train
+from loopctl import InputError, ax_optimiser, read_table, train
 from loopctl.ecosystem.ax_client import ax_client, campaign_to_ax
 from loopctl.ecosystem.ax_node import AxNode
 from tests.loopctl.replay.logs import run_campaign
@@ -39,13 +39,48 @@ def test_a_saved_client_goes_on_from_its_trials(tmp_path):
     client.save_to_json_file(str(tmp_path / "ax.json"))
     loaded = Client.load_from_json_file(str(tmp_path / "ax.json"))
     run_trials(loaded, 3)
-    assert node_of(loaded).seed == 3 and node_of(loaded).optimiser.diagnostics().results == 11
-    assert node_of(loaded).optimiser.best().setting["x"] == pytest.approx(0.3, abs=0.05)
+    assert node_of(loaded).seed == 3 and ax_optimiser(loaded).diagnostics().results == 12
+    assert ax_optimiser(loaded).best().setting["x"] == pytest.approx(0.3, abs=0.05)
 
     table = read_table(tmp_path / "ax.json")
     assert table.status.tolist() == ["ok"] * 8 + ["failed"] and table.x[:8].tolist() == fired
     np.testing.assert_allclose(table.y[:8], (np.array(fired) - 0.3) ** 2, atol=1e-9)
     assert table.attrs["goals"] == {"y": "minimize"}
+
+
+def test_the_best_setting_includes_the_last_batch():
+    client, node = ax_client(PROBLEM), AxNode(PROBLEM)
+    assert node.optimiser.best() is None
+    client.set_generation_strategy(node.as_strategy())
+    for index, setting in client.get_next_trials(8).items():
+        client.complete_trial(index, {"y": (setting["x"] - 0.3) ** 2})
+    assert node.optimiser.best().setting["x"] == pytest.approx(0.3, abs=0.05)
+    assert len(ax_optimiser(client).history) == 8
+    with pytest.raises(InputError, match="ax_client"):
+        ax_optimiser(Client())
+
+
+@pytest.mark.parametrize("name", ["y", "heat"])
+def test_a_misspelt_metric_is_refused_and_its_shots_can_be_mended(name, tmp_path):
+    client = ax_client(PROBLEM | {"context": {"heat": {"min": 0, "max": 1}}})
+    for index, setting in client.get_next_trials(4).items():
+        metrics = {"y": setting["x"], "heat": 0.5, "other": 1.0}
+        metrics[name + "_" * (index > 1)] = metrics.pop(name)
+        client.complete_trial(index, metrics)
+    with pytest.raises(InputError, match=rf"\[2, 3\] have no '{name}'.* '{name}_'.*attach_data"):
+        client.get_next_trials(1)
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    for each in client, Client.load_from_json_file(str(tmp_path / "ax.json")):
+        each.attach_data(2, {name: each.summarize()[name + "_"][2]})
+        each.attach_data(3, {name: np.nan})
+        assert list(each.get_next_trials(1)) == [4]
+        assert ax_optimiser(each).diagnostics().results == 4
+
+
+def test_an_outcome_may_be_reported_under_the_name_that_ax_has_for_it():
+    client = ax_client(PROBLEM | {"outcomes": {"E max": {}}, "goals": [{"maximize": "E max"}]})
+    client.complete_trial(*client.get_next_trials(1), {"outcome_1": 2.0})
+    assert ax_optimiser(client).diagnostics().results == 1
 
 
 def test_the_node_may_repeat_a_setting():
