@@ -25,6 +25,9 @@ class EnsembleModel(MembersModel):
             if name not in ensemble.outputs:
                 hint = did_you_mean(name, ensemble.outputs)
                 raise InputError(f"The model has no output {name!r}. {hint}")
+        self.log_inputs = tuple(
+            ensemble.scales[name].log and ensemble.domain[name][0] > 0 for name in self.inputs
+        )
         self.log_outputs = tuple(ensemble.scales[name].log for name in self.outputs)
         self._columns = [ensemble.outputs.index(name) for name in self.outputs]
         self._num_outputs = len(self.outputs)

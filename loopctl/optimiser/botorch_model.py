@@ -36,6 +36,8 @@ class CorrectedModel(Model):
         self._scene, self._knowledge = scene, knowledge
         self._shots = shots  # inputs, values and noise variances that were added since
         self.inputs = scene.space.names
+        logs = {name for name, knob in scene.setup.problem.knobs.items() if knob.log}
+        self.log_inputs = tuple(name in logs for name in self.inputs)
         self.outputs = tuple(scene.setup.responses)
         self.log_outputs = tuple(response.log for response in scene.setup.responses.values())
 
