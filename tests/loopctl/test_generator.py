@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from gest_api.vocs import VOCS, ContinuousVariable
 
+from loopctl import train
 from loopctl.generator import Generator
 
 PLAIN = VOCS(
@@ -146,3 +147,12 @@ def test_an_outcome_may_come_from_the_spectrum_instead():
     generator = Generator(vocs, outcomes={"n": {"spectrum": "count", "window_mev": [2, 4]}})
     generator.ingest([{"x": 0.5, "energy_mev": np.linspace(1, 5, 9), "spectrum": np.full(9, 10.0)}])
     assert generator.data.n.item() == pytest.approx(20)
+
+
+def test_a_prior_may_be_given_as_a_path(tmp_path):
+    x = np.linspace(0, 1, 60)
+    table = pd.DataFrame({"x": x, "y": 2 - (x - 0.8) ** 2})
+    train(table, ["x"], ["y"], effort="low").save(tmp_path / "model")
+    vocs = VOCS(variables={"x": [0, 1]}, objectives={"y": "MAXIMIZE"})
+    (point,) = Generator(vocs, prior={"model": tmp_path / "model"}).suggest(1)
+    assert point["x"] == pytest.approx(0.8, abs=0.15)
