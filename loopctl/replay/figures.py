@@ -33,6 +33,7 @@ def predictions_in_order(findings: Findings, name: str) -> go.Figure:
     forecasts, dead = np.array(predictions.in_units()), findings.walk.dead[predictions.shots]
     is_log = predictions.response.log
     figure = against_forecasts(name, numbers, values, forecasts, is_log, dead, "dead")
+    figure.update_xaxes(title=log.counted_by)
     if not predictions.admitted.all():
         out = ~predictions.admitted
         figure.add_trace(
@@ -82,7 +83,7 @@ def drift(findings: Findings) -> go.Figure | None:
         return None
     trend = pd.Series(deviation[shots]).rolling(max(9, len(shots) // 25), center=True).mean()
     shown, numbers = _thinned(len(shots)), log.numbers[shots]
-    figure = new_figure("shot", "shot less its setting's mean", 320)
+    figure = new_figure(log.counted_by, "shot less its setting's mean", 320)
     figure.update_yaxes(tickformat="+.0%" if is_relative else None)
     figure.add_trace(dots(numbers[shown], deviation[shots][shown], "shot", GREY, size=4))
     return figure.add_scatter(

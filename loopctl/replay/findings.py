@@ -98,8 +98,9 @@ class Findings:
             for suffix, values in zip(("", "_lo", "_hi"), predictions.in_units(), strict=True):
                 table[f"{name}_predicted{suffix}"] = pd.Series(values, predictions.shots)
         # As in an export, a user's name that is one of ours gets an underscore.
-        table = table.rename(columns={name: f"{name}_" for name in ("shot", "admitted", "dead")})
-        table.insert(0, "shot", log.numbers[shots])
+        ours = (log.counted_by, "admitted", "dead")
+        table = table.rename(columns={name: f"{name}_" for name in ours})
+        table.insert(0, log.counted_by, log.numbers[shots])
         if self.walk.gate:
             table["admitted"] = pd.Series(predictions.admitted, predictions.shots)
         return table.assign(dead=self.walk.dead[shots])

@@ -8,22 +8,20 @@ import numpy as np
 import pandas as pd
 
 from loopctl.campaign.file import Adapter, CampaignFile
+from loopctl.expressions import Expression
 from loopctl.optimiser.prior import load_ensemble
 from loopctl.problem import Problem
 from loopctl.problem.problem import MAX_KNOBS
+from loopctl.problem.sections import Constraint
 from loopctl.replay.levels import intended, strays
-from loopctl.replay.roles import (
-    candidate_headers,
-    choose_knobs,
-    numeric_headers,
-    possible_outcomes,
-    worded_settings,
-)
+from loopctl.replay.roles import choose_knobs, possible_outcomes, worded_settings
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError, did_you_mean
 from surrogate.notices import Notices
 from surrogate.scale import input_scale, output_scale
 from surrogate.tables import find_columns, find_header, has_column, place, plain_name
+from surrogate.tables.headers import numeric_headers, possible_settings, short_names
+from surrogate.tables.status import placeholders
 
 logger = Notices(__name__)
 
@@ -80,9 +78,12 @@ def problem_of_log(
     goal = goal or _stated_goal(table)
     (name,) = goal.values()
     measured = find_columns(table, [name])[name].to_numpy()
-    measured = measured[np.isfinite(measured)]
+    measured = measured[np.isfinite(measured) & ~placeholders(measured)]
     if not len(measured):
         raise InputError(f"{source}: column {name!r} holds no numbers. Name a measured outcome.")
+    context = context or [
+        n for n in table.attrs.get("context", ()) if n not in (name, *(knobs or ()))
+    ]
     ensemble = load_ensemble(prior) if prior else None
     inputs = [n for n in ensemble.inputs if n not in context] if ensemble else []
     _require_inputs(table, inputs)
@@ -100,7 +101,31 @@ def problem_of_log(
     if ensemble:
         outcome = {"prior": _model_output(name, ensemble)}
         tables["prior"] = {"model": prior}
-    return Problem.parse(tables | {"outcomes": {name: outcome}, "goals": [goal]}, source)
+    tables |= {"outcomes": {name: outcome}, "goals": [goal]}
+    return Problem.parse(_with_stated_constraints(tables, table), source)
+
+
+def _with_stated_constraints(tables: dict[str, Any], table: pd.DataFrame) -> dict[str, Any]:
+    """A history's constraints. The columns that they name become outcomes, unless they are set."""
+    sections = ("knobs", "context", "constants", "outcomes")
+    known = {find_header(table, name): name for section in sections for name in tables[section]}
+    constraints, outcomes = [], dict(tables["outcomes"])
+    for rule in table.attrs.get("constraints", ()):
+        rule = rule | {"keep": known.get(rule["keep"], rule["keep"])}
+        others = [header for header in numeric_headers(table) if header not in known]
+        try:
+            names = Expression(rule["keep"], (*known.values(), *others)).names
+            logger.info("The history's constraint holds: keep %s.", Constraint.parse(rule))
+        except InputError:
+            logger.warning(
+                "The history's constraint on %r cannot be carried over, so the best setting may "
+                "break it. State it in a file given with --campaign.",
+                rule["keep"],
+            )
+            continue
+        constraints.append(rule)
+        outcomes |= {name: {} for name in others if name in names}
+    return tables | {"constraints": constraints, "outcomes": outcomes}
 
 
 def _stated_goal(table: pd.DataFrame) -> GoalTable:
@@ -139,15 +164,11 @@ def _infer_knobs(
 ) -> list[str]:
     taken = [find_header(table, name) for name in (goal, *context)]
     known = {find_header(table, name): name for name in inputs}
-    headers = sorted({*candidate_headers(table), *known}, key=table.columns.get_loc)
-    plain = [plain_name(header) for header in table.columns]
-    names = {
-        header: known.get(header) or (header if plain.count(name) > 1 else name)
-        for header in headers
-        for name in [plain_name(header)]
-        if header not in taken
-    }
-    columns = {names[h]: values.to_numpy() for h, values in find_columns(table, names).items()}
+    candidates = possible_settings(table, numeric_headers(table))
+    headers = sorted({*candidates, *known} - set(taken), key=table.columns.get_loc)
+    names = {h: known.get(h, name) for h, name in short_names(table, headers).items()}
+    fired = table.dropna(how="all", subset=[*taken, *names])
+    columns = {names[h]: values.to_numpy() for h, values in find_columns(fired, names).items()}
     varying = {n: v for n, v in columns.items() if len(np.unique(v[np.isfinite(v)])) > 1}
     position = table.columns.get_loc
     is_history = "knobs" in table.attrs  # whose columns stand in no order that a person chose
@@ -188,6 +209,8 @@ def _ranges(
         low, high = float(values.min()), float(values.max())
         if low == high:
             tables["constants"][name] = low
+        elif header in chosen and header in table.attrs.get("unordered", ()):
+            tables["knobs"][name] = {"values": np.unique(values).tolist(), "ordered": False}
         elif header in chosen:
             is_log = low > 0 and input_scale(name, values).log and high > 10 * low
             if not is_log and (stray := strays(values)).any():

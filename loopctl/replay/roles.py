@@ -1,4 +1,4 @@
-"""Telling a log's knobs from its bookkeeping and its other measurements."""
+"""Telling a log's knobs from its other measurements."""
 
 import re
 from collections.abc import Collection
@@ -6,60 +6,14 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from loopctl.optimiser.space import Floats
+from loopctl.optimiser.space import Floats, Indices
 from loopctl.replay.levels import distinct_rows, levels
-from surrogate.scale import OUTCOME_WORDS
-from surrogate.tables import plain_name
-from surrogate.tables.cells import is_number
+from surrogate.tables.headers import is_bookkeeping, is_named_as_outcome, numeric_headers
 
-_SHOT_NUMBER = re.compile(
-    r"(shot|trial|sim|run|case|row|event)?_?(id|index|idx|no|nr|num|number)?", re.I
-)
-_CLOCK = re.compile(
-    r"(shot_?)?(date_?)?time(_?stamp)?(_utc|_s)?|date|elapsed_time|(unix|epoch)_\w+", re.I
-)
-_BOOKKEEPING = re.compile(
-    r"(scan|bin|burst|batch|day|seed|split|status|valid|ok|comments?|notes?|remarks?)"
-    r"(_?(id|no|nr|num|number))?|xopt_\w+|asked|admitted|supported|unnamed\w*|column_\d+|\w*timestamp\w*"
-    r"|\w+_(readback|predicted|predicted_lo|predicted_hi|sem|std|err|error)",
-    re.I,
-)
-_MEASURED = re.compile(
-    r"counts|signal|transmi|reflect|cost|runtime|temperature|humidity|pressure", re.I
-)
+_AMBIENT = re.compile(r"temperature|humidity|pressure", re.I)
 _SET = re.compile(r"focus|thick|gdd|gvd|tod|delay|angle|pos|stage|energy_m?j|^[xyz](_|$)", re.I)
-_DELAY_UNIT = re.compile(r"\W[fpnuµμ]s\W*$")
 _SCAN_SETTINGS = 5
-
-
-def word(header: str) -> str:
-    """A header as one word, to be matched against the usual names."""
-    return re.sub(r"\W+", "_", plain_name(header)).strip("_")
-
-
-def is_shot_number(header: str) -> bool:
-    return bool(_SHOT_NUMBER.fullmatch(word(header)))
-
-
-def is_clock(header: str) -> bool:
-    """A `time (ps)` is a delay, and no clock."""
-    return bool(_CLOCK.fullmatch(word(header))) and not _DELAY_UNIT.search(header)
-
-
-def _is_bookkeeping(header: str) -> bool:
-    return is_shot_number(header) or is_clock(header) or bool(_BOOKKEEPING.fullmatch(word(header)))
-
-
-def numeric_headers(table: pd.DataFrame) -> list[str]:
-    """Columns that are mostly numbers. One with a slip in it must be mended, not passed over."""
-
-    def is_numeric(column: pd.Series) -> bool:
-        cells = column.dropna().iloc[:50]
-        if column.dtype.kind in "iuf" or not len(cells):
-            return bool(len(cells))
-        return sum(is_number(str(cell)[:40]) for cell in cells) > len(cells) / 2
-
-    return [header for header in table.columns if is_numeric(table[header])]
+_AMBIENT_RANGE = 0.25  # of its mean: a room's temperature stays within it, and a scan does not
 
 
 def worded_settings(table: pd.DataFrame) -> list[str]:
@@ -69,43 +23,47 @@ def worded_settings(table: pd.DataFrame) -> list[str]:
         header
         for header, cells in table.items()
         if pd.api.types.is_string_dtype(cells) or pd.api.types.is_bool_dtype(cells)
-        if header not in numeric and not _is_bookkeeping(header)
+        if header not in numeric and not is_bookkeeping(header)
         if cells.notna().all() and 1 < cells.nunique() <= len(cells) / 4
     ]
-
-
-def candidate_headers(table: pd.DataFrame) -> list[str]:
-    """The numeric columns that may be knobs, by their names."""
-    headers = numeric_headers(table)
-    if {"shot_id", "status", "time_utc"} <= set(table.columns):  # an export lists its knobs first
-        leading = table.columns[: table.columns.get_loc("time_utc")]
-        read_back = [header for header in leading if f"{header}_readback" in table]
-        headers = [h for h in leading if h in headers and f"{h}_predicted" not in table]
-        headers = headers[: headers.index(read_back[-1]) + 1] if read_back else headers
-    return [header for header in headers if not _is_bookkeeping(header)]
 
 
 def possible_outcomes(table: pd.DataFrame) -> list[str]:
     """The numeric columns that vary, and are neither bookkeeping nor plainly knobs."""
     numeric = numeric_headers(table)
-    varying = [h for h in numeric if not _is_bookkeeping(h) and table[h].nunique() > 1]
+    varying = [h for h in numeric if not is_bookkeeping(h) and table[h].nunique() > 1]
     measured = [h for h in varying if h not in (table.attrs.get("knobs") or ())]
     return [h for h in measured if not _is_set(h, table[h])] or measured or numeric
 
 
 def _is_set(header: str, column: pd.Series) -> bool:
-    if _is_named_as_measured(header):
+    if is_named_as_outcome(header) or _AMBIENT.search(header):
         return False
     values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     return bool(_SET.search(header)) or _is_stepped(values[np.isfinite(values)])
 
 
-def _is_named_as_measured(name: str) -> bool:
-    return bool(OUTCOME_WORDS.search(name) or _MEASURED.search(name))
-
-
 def _is_stepped(values: Floats) -> bool:
     return len(values) > 0 and len(np.unique(levels(values))) <= len(values) / 2
+
+
+def _shots_by_setting(columns: list[Floats]) -> Indices:
+    rows = [levels(np.nan_to_num(values)) for values in columns]
+    return np.bincount(distinct_rows(np.column_stack(rows))[1] if rows else [0])
+
+
+def _is_scanned(values: Floats, knobs: list[Floats]) -> bool:
+    """Whether a column was stepped by plan, and not merely rounded or graded.
+
+    It then holds each level for several shots, or visits all settings equally often. And it moves
+    apart from the `knobs`, where a reading follows them.
+    """
+    level = levels(values[np.isfinite(values)])
+    runs = np.diff(np.flatnonzero(np.diff(level, prepend=np.nan, append=np.nan)))
+    shots = _shots_by_setting([*knobs, values])
+    is_even = max(np.ptp(shots), np.ptp(_shots_by_setting([level]))) <= 1
+    is_held = np.quantile(runs, 0.25) >= 2
+    return bool(is_held or is_even) and len(shots) > len(_shots_by_setting(knobs))
 
 
 def choose_knobs(
@@ -116,17 +74,25 @@ def choose_knobs(
     A knob returns to the same levels, or is named like one. Where settings were not repeated, the
     habit of listing knobs before outcomes decides.
     """
-    named = {
-        name: values
-        for name, values in columns.items()
-        if name in certain or not _is_named_as_measured(name)
-    }
+    named = {n: v for n, v in columns.items() if n in certain or not is_named_as_outcome(n)}
     known = {name: values[np.isfinite(values)] for name, values in named.items()}
+    ambient = [name for name in named if name not in certain and _AMBIENT.search(name)]
     stepped = [n for n, v in known.items() if _is_stepped(v)]
-    is_scan = False
-    if stepped:
-        rows = np.column_stack([levels(np.nan_to_num(named[name])) for name in stepped])
-        is_scan = _SCAN_SETTINGS <= len(distinct_rows(rows)[0]) <= len(rows) / 2
+    leading = [name for name in named if name in before_goal and name not in ambient]
+    scanned = [named[name] for name in leading if name in stepped]
+
+    def is_reading(name: str) -> bool:
+        if name in ambient:
+            is_wide = np.ptp(known[name]) > _AMBIENT_RANGE * abs(np.mean(known[name]))
+            if not (name in before_goal and name in stepped and is_wide):
+                return True
+        elif name in certain or name in leading or not leading or _SET.search(name):
+            return False
+        return name in stepped and not _is_scanned(named[name], scanned)
+
+    named = {name: values for name, values in named.items() if not is_reading(name)}
+    settings = len(_shots_by_setting([named[name] for name in stepped if name in named]))
+    is_scan = any(_SCAN_SETTINGS <= settings <= len(values) / 2 for values in named.values())
 
     def is_knob(name: str) -> bool:
         if name in certain:

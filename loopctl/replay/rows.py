@@ -8,20 +8,14 @@ import pandas as pd
 
 from loopctl.problem import Problem
 from loopctl.replay.levels import levels
-from loopctl.replay.roles import is_clock, is_shot_number, word
 from surrogate.errors import InputError
 from surrogate.notices import Notices
 from surrogate.tables import elapsed_seconds, find_columns, find_header, has_column, place
+from surrogate.tables.headers import is_clock, is_shot_number, word
+from surrogate.tables.status import report_rows, rows_set_aside
 
 logger = Notices(__name__)
 
-_MEASURED = r"ok(ay)?|good|fine|valid|done|fired|complete(d)?|success(ful)?|pass(ed)?|[\d.]+|true"
-_FAILED = r"fail(ed|ure)?|fault|error|no.?(data|beam|signal)|bad|invalid|misfire|dead|time.?out"
-_UNUSED = (
-    r"pending|withdrawn|refused|lost|interlock|out.of.targets|not evaluated|ignored?|cancell?ed"
-    r"|running|candidate|staged|abandoned|stale|aborted|skip(ped)?|discard(ed)?|excluded?"
-)
-_NO = r"false|no?|0(\.0)?"
 _SAME_CONSTANT, _WIDEST_SCATTER = 0.02, 0.2  # relative
 _FEW_LEVELS = 12
 
@@ -29,8 +23,8 @@ _FEW_LEVELS = 12
 def usable_rows(table: pd.DataFrame, settings: pd.DataFrame, problem: Problem) -> pd.Series:
     """`settings` are the knobs and context. The rows that are not usable are counted aloud."""
     source, usable = table.attrs["source"], pd.Series(True, table.index)
-    for rows, reason in _set_aside(table, problem):
-        _report(table, rows & usable, f"{reason}, and are not used")
+    for rows, reason in _set_aside(table, settings, problem):
+        report_rows(table, rows & usable, f"{reason}, and are not used")
         usable &= ~rows
     unplaced = ~np.isfinite(settings).all(axis="columns") & usable
     if unplaced.sum() > usable.sum() / 2:
@@ -39,29 +33,22 @@ def usable_rows(table: pd.DataFrame, settings: pd.DataFrame, problem: Problem) -
             f"{unplaced.sum()} of {len(table)} rows, first at {place(table, unplaced.idxmax())}. "
             "If it is written only where it changes, fill it down. Otherwise leave it out."
         )
-    _report(table, unplaced, "lack the value of a knob or of the context, and are not used")
+    report_rows(table, unplaced, "lack the value of a knob or of the context, and are not used")
     usable &= ~unplaced
     if not usable.any():
         raise InputError(f"{source} has no row that can be used. The notices above say why.")
     return usable
 
 
-def failed_rows(table: pd.DataFrame) -> pd.Series:
-    """The shots whose status says that they gave nothing."""
-    status = _words(table, "status")
-    failed = status.str.fullmatch(_FAILED)
-    unknown = ~(failed | status.str.fullmatch(_MEASURED))
-    words = " or ".join(status[unknown].unique()[:5])
-    _report(table, unknown, f"have the unknown status {words}, and count as measured")
-    return failed
-
-
-def _set_aside(table: pd.DataFrame, problem: Problem) -> Iterator[tuple[pd.Series, str]]:
-    status = _words(table, "status")
-    unused = status.str.fullmatch(_UNUSED)
-    yield unused, f"have the status {' or '.join(status[unused].unique())}"
-    if "valid" not in (*problem.setting_names, *problem.outcomes):
-        yield _words(table, "valid").str.fullmatch(_NO), "are marked as not valid"
+def _set_aside(
+    table: pd.DataFrame, settings: pd.DataFrame, problem: Problem
+) -> Iterator[tuple[pd.Series, str]]:
+    yield from rows_set_aside(table, (*problem.setting_names, *problem.outcomes))
+    results = [
+        find_header(table, n) for n in (*problem.outcomes, "spectrum") if has_column(table, n)
+    ]
+    unfired = settings.isna().all(axis="columns") & table[results].isna().all(axis="columns")
+    yield unfired, "hold neither a setting nor an outcome"
     for name, constant in problem.constants.items():
         if has_column(table, name):
             values = find_columns(table, [name])[name]
@@ -79,26 +66,29 @@ def _set_otherwise(values: pd.Series, constant: float) -> pd.Series:
     return pd.Series(other, known.index).reindex(values.index, fill_value=False)
 
 
-def _words(table: pd.DataFrame, name: str) -> pd.Series:
-    if not has_column(table, name):
-        return pd.Series("ok", table.index, dtype="category")
-    words = table[find_header(table, name)].astype("string").fillna("ok")
-    return words.str.strip().str.lower().astype("category")
-
-
-def _report(table: pd.DataFrame, rows: pd.Series, finding: str) -> None:
-    if rows.any():
-        logger.warning(
-            "%s: %d of %d rows %s. The first is %s.",
-            *(table.attrs["source"], rows.sum(), len(rows), finding, place(table, rows.idxmax())),
-        )
-
-
 def shot_numbers(table: pd.DataFrame) -> pd.Series | None:
     for header in filter(is_shot_number, table.columns):
         if table[header].dtype.kind in "iu" and table[header].is_unique:
             return table[header]
     return None
+
+
+def counted_by(table: pd.DataFrame, numbers: pd.Series | None) -> str:
+    """What a report calls its numbers: "row", if they could be mistaken for the log's own."""
+    headers = [h for h in table.columns if is_shot_number(h) and "shot" in h.casefold()]
+    if numbers is not None or not headers:
+        return "shot"
+    cells = table[headers[0]]
+    slips = cells.isna() | cells.duplicated()
+    logger.warning(
+        "%s: %r %s, so shots are called by their row, counted from 1.",
+        table.attrs["source"],
+        headers[0],
+        f"repeats a number or is blank, first at {place(table, slips.idxmax())}"
+        if slips.any()
+        else "does not hold whole numbers",
+    )
+    return "row"
 
 
 def order_of_firing(table: pd.DataFrame, numbers: pd.Series | None) -> pd.Index:

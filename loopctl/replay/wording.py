@@ -63,7 +63,7 @@ def overview(findings: Findings) -> list[Block]:
         f"Best setting: {setting_text(best.setting, log.problem)}."
         + " But no setting was measured to be better than another." * is_flat,
         f"There, with its 95% interval: {_goals_text(best.goals)}."
-        + " It probably breaks a constraint, as do all the others." * (not best.feasible),
+        + " It may break a constraint, as may all the others." * (not best.feasible),
     ]
 
 
@@ -111,9 +111,9 @@ def machine(findings: Findings) -> list[Block]:
             for first, last in walk.dead_stretches
         ]
         blocks.append(
-            f"Dead shots, which gave almost nothing at a setting that works: {count:,} (shot "
-            f"{', '.join(stretches[:10])}{' and more' * (len(stretches) > 10)}). They are not held "
-            "against their settings."
+            f"Dead shots, which gave almost nothing at a setting that works: {count:,} "
+            f"({log.counted_by} {', '.join(stretches[:10])}{' and more' * (len(stretches) > 10)}). "
+            "They are not held against their settings."
         )
         if runs := walk.dead_runs:
             first, last = log.numbers[list(max(runs, key=lambda run: run[1] - run[0]))]

@@ -1,6 +1,7 @@
 """The one reader and the one writer of tables."""
 
 from surrogate.tables.columns import (
+    check_units,
     find_columns,
     find_header,
     has_column,
@@ -14,6 +15,7 @@ from surrogate.tables.times import elapsed_seconds
 from surrogate.tables.write import check_writable, keeps_arrays, write_table
 
 __all__ = [
+    "check_units",
     "check_writable",
     "elapsed_seconds",
     "find_columns",

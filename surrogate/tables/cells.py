@@ -10,13 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from surrogate.errors import InputError
+from surrogate.tables.units import UNIT, name_and_unit, units_disagree
+
 _MISSING_WORDS = "- -- --- \u2013 \u2014 ? n/a n.a. na nan -nan none null <na> nat"
 _SPREADSHEET_ERRORS = "#n/a #nv #div/0! #value! #num! #ref!"
 MISSING = frozenset(["", *_MISSING_WORDS.split(), *_SPREADSHEET_ERRORS.split()])
-UNIT = (
-    r"(?:[afpnuµμmckMGTP]?(?:m|s|J|eV|W|Hz|V|C|rad|sr|Pa|bar)(?:\^?-?[1-4]|[²³⁴])?"
-    r"|microns?|deg|°|%|n_?c|a\.u\.|arb\.?)"
-)
 FORMULA_START = r"\s*[=+\-@]|[\t\r\n]"
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 is a thousand and more, or little over one
 
@@ -39,7 +38,7 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in MISSING
 
 
-def typed_columns(cells: Mapping[str, Any]) -> dict[str, Any]:
+def typed_columns(cells: Mapping[str, Any], source: object) -> dict[str, Any]:
     """Turn Arrow columns of text into numbers, truth values or arrays, where all their cells agree.
 
     A column with a cell that is not certainly a number stays text, so that only whoever needs that
@@ -67,6 +66,11 @@ def typed_columns(cells: Mapping[str, Any]) -> dict[str, Any]:
         if name in spelt:
             digits, unit = spelt[name]
             values = _read_numbers(digits, _decimal_marks(digits) or marks)
+        if unit and units_disagree(unit, stated := name_and_unit(name)[1]):
+            raise InputError(
+                f"{source}: the header {name!r} says {stated}, but its cells are in {unit}. "
+                "Correct one of them."
+            )
         if values is None:
             columns[name] = _not_numbers(text, cells[name])
         elif unit == "%":

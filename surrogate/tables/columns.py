@@ -1,9 +1,8 @@
 """Finding columns by name, whatever the header's letter case, spacing or units."""
 
 import re
-import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from surrogate.errors import InputError, did_you_mean
-from surrogate.tables.cells import AMBIGUOUS, UNIT, is_missing, is_number, typed_columns
+from surrogate.tables.cells import AMBIGUOUS, is_missing, is_number, typed_columns
+from surrogate.tables.units import key, name_and_unit, units_disagree
 
-_UNIT_IN_HEADER = re.compile(rf"(.+?)\s*(?:[(\[]([^()\[\]]*)[)\]]|(?:/|,| in)\s*({UNIT}))\s*")
 
-
-def _name_and_unit(header: str) -> tuple[str, str]:
-    found = _UNIT_IN_HEADER.fullmatch(header)
-    return (found[1], found[2] or found[3] or "") if found else (header, "")
+def _alias(header: str) -> str:
+    """What the user called a GEECS variable. Any other header stays as it is."""
+    return header.partition(" Alias:")[2] or header
 
 
 def plain_name(header: str) -> str:
-    """A header less its unit: `z (um)` is `z`."""
-    return _name_and_unit(header)[0]
-
-
-def _key(name: str) -> str:
-    folded = unicodedata.normalize("NFKC", name).casefold().replace("μ", "u")
-    return re.sub(r"[\W_]", "", re.sub("microns?", "um", folded)) or folded
+    """A header less its unit and its device: `z (um)` is `z`."""
+    return name_and_unit(_alias(header))[0]
 
 
 def _matching(frame: pd.DataFrame, name: str) -> list[Any]:
@@ -37,12 +30,13 @@ def _matching(frame: pd.DataFrame, name: str) -> list[Any]:
     twins = [header for header in headers if header.startswith(f"{name} [column ")]
     if name in headers:
         return [name, *twins]
-    wanted = _key(name)
+    wanted = key(name)
     return (
-        [h for h in headers if wanted == _key(re.sub(r" \[column \d+]$", "", h))]
-        or [h for h in headers if wanted == _key("".join(_name_and_unit(h)))]
-        or [h for h in headers if wanted == _key(plain_name(h))]
-        or [h for h in headers if wanted == _key(h.partition(" Alias:")[2] or "?")]  # GEECS
+        [h for h in headers if wanted == key(re.sub(r" \[column \d+]$", "", h))]
+        or [h for h in headers if wanted == key("".join(name_and_unit(h)))]
+        or [h for h in headers if wanted == key(name_and_unit(h)[0])]
+        or [h for h in headers if wanted == key(_alias(h))]
+        or [h for h in headers if wanted == key(plain_name(h))]
     )
 
 
@@ -56,21 +50,57 @@ def find_header(frame: pd.DataFrame, name: str, source: object = None) -> str:
     source = source or source_of(frame)
     headers = _matching(frame, name)
     if not headers:
-        hint = did_you_mean(name, frame.columns)
+        hint = did_you_mean(name, (_alias(str(header)) for header in frame.columns))
         raise InputError(f"{source} has no column {name!r}. {hint} Or add that column.")
     if len(headers) > 1:
         raise InputError(
             f"{source}: {' and '.join(map(repr, headers))} could each be {name!r}. "
             "Rename or remove one of them."
         )
-    stated, implied = _name_and_unit(headers[0])[1], name.rpartition("_")[2]
-    both_units = "_" in name and re.fullmatch(UNIT, stated) and re.fullmatch(UNIT, implied, re.I)
-    if both_units and _key(stated) != _key(implied) and _key(stated)[-1:] == _key(implied)[-1:]:
-        raise InputError(
-            f"{source}: column {headers[0]!r} is in {stated}, but {name} is in {implied}. "
-            f"Convert it to {implied}, and correct the header."
-        )
+    # The end of a name is taken for a unit only if it measures the same as the header's.
+    implied = name.rpartition("_")[2]
+    if "_" in name and key(name_and_unit(headers[0])[1])[-1:] == key(implied)[-1:]:
+        _require_unit(headers[0], implied, name, source)
     return str(headers[0])
+
+
+def check_units(frame: pd.DataFrame, units: Mapping[str, str], whose: str) -> None:
+    """Refuse a header that states another unit than `units` has for its name."""
+    for name, unit in units.items():
+        for header in _matching(frame, name)[:1]:
+            _require_unit(header, unit, f"{whose} {name}", source_of(frame))
+
+
+def _require_unit(header: str, unit: str, name: str, source: object) -> None:
+    if units_disagree(stated := name_and_unit(header)[1], unit):
+        raise InputError(
+            f"{source}: column {header!r} is in {stated}, but {name} is in {unit}. "
+            f"Convert it to {unit}, and correct the header."
+        )
+
+
+def with_shared_headers(frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    """The tables, with each column under the header that the first to hold it gave it."""
+    spellings: dict[str, str] = {}
+    units: dict[str, tuple[str, str]] = {}
+    renamed = []
+    for frame in frames:
+        shared: dict[str, str] = {}
+        for header in (header for header in frame.columns if isinstance(header, str)):
+            keys = key(_alias(header)), key(plain_name(header))
+            first = next((spellings[each] for each in keys if each in spellings), header)
+            if first in frame or first in shared.values():
+                first = header
+            elif first != header:  # the header is about to go, and with it any unit at fault
+                find_header(frame[[header]], plain_name(header))
+            shared[header] = first
+            if stated := name_and_unit(header)[1]:
+                unit, whose = units.setdefault(first, (stated, source_of(frame)))
+                _require_unit(header, unit, f"that of {whose}", source_of(frame))
+        for header, first in shared.items():
+            spellings = {key(_alias(header)): first, key(plain_name(header)): first} | spellings
+        renamed.append(frame.rename(columns=shared))
+    return renamed
 
 
 def source_of(frame: pd.DataFrame) -> str:
@@ -115,7 +145,7 @@ def _numbers(frame: pd.DataFrame, header: str, source: object) -> Any:
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
     cells = ["" if blank else str(cell) for cell, blank in zip(column, column.isna(), strict=True)]
-    typed = typed_columns({header: pa.chunked_array([cells], pa.string())}).get(header)
+    typed = typed_columns({header: pa.chunked_array([cells], pa.string())}, source).get(header)
     # In a sheet, other columns may already have cast doubt on this one's decimal mark.
     if pd.api.types.is_numeric_dtype(typed) and "lines" not in frame.attrs:
         return np.asarray(typed, dtype=float)

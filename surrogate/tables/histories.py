@@ -1,7 +1,9 @@
 """Histories of Xopt, Ax, libEnsemble and Optimas, read without those packages and without pickle.
 
 Each gives a row for each evaluation, with a `status` that is `ok` where it was measured. Where the
-file says so, `attrs` holds its `knobs`, and its `goals` as {outcome: "maximize" or "minimize"}.
+file says so, `attrs` holds its `knobs` and `context`, its `goals` as {outcome: "maximize" or
+"minimize"}, and its `constraints` as a campaign file has them. One that no campaign file could
+state has only its `keep`.
 """
 
 import json
@@ -70,13 +72,26 @@ def _xopt_evaluations(dump: dict[str, Any], path: Path) -> pd.DataFrame:
         name: str(goal["type"] if isinstance(goal, dict) else goal).casefold()[:8]
         for name, goal in vocs.get("objectives", {}).items()
     }
-    knobs = [
+    context = [
         name
         for name, variable in vocs.get("variables", {}).items()
-        if not (isinstance(variable, dict) and variable.get("type") == "ContextualVariable")
+        if isinstance(variable, dict) and variable.get("type") == "ContextualVariable"
+    ]
+    knobs = [name for name in vocs.get("variables", {}) if name not in context]
+    frame.attrs["context"] = [name for name in context if name in frame]
+    frame.attrs["constraints"] = [
+        {"keep": name} | _xopt_bounds(rule) for name, rule in vocs.get("constraints", {}).items()
     ]
     minimised = {name: sense == "minimize" for name, sense in senses.items() if "imize" in sense}
     return _described(frame, knobs, minimised)
+
+
+def _xopt_bounds(rule: Any) -> dict[str, float]:
+    """Older dumps write `[LESS_THAN, 0.5]`."""
+    if isinstance(rule, dict):
+        rule = [rule["type"], *(rule.get("range") or [rule.get("value")])]
+    sides = {"less": ["below"], "grea": ["above"], "boun": ["above", "below"]}
+    return dict(zip(sides.get(rule[0].casefold()[:4], []), map(float, rule[1:]), strict=False))
 
 
 def _ax_trials(experiment: dict[str, Any], path: Path) -> pd.DataFrame:
@@ -95,8 +110,29 @@ def _ax_trials(experiment: dict[str, Any], path: Path) -> pd.DataFrame:
             records.append(own | arm["parameters"] | measured.get((int(index), name), {}))
     parameters = experiment["search_space"]["parameters"]
     knobs = [p["name"] for p in parameters if p["__type"] in ("RangeParameter", "ChoiceParameter")]
-    objective = (experiment.get("optimization_config") or {}).get("objective", {})
-    return _described(frame_from_records(records, path), knobs, _ax_minimised(objective))
+    config = experiment.get("optimization_config") or {}
+    frame = frame_from_records(records, path)
+    rules = experiment["search_space"].get("parameter_constraints", [])
+    frame.attrs["constraints"] = [
+        *map(_ax_constraint, config.get("outcome_constraints", []) + rules)
+    ]
+    return _described(frame, knobs, _ax_minimised(config.get("objective", {})))
+
+
+def _ax_constraint(rule: dict[str, Any]) -> dict[str, Any]:
+    if "inequality" in rule:
+        text, _, bound = rule["inequality"].rpartition(" <= ")
+        return {"keep": text, "below": float(bound)}
+    if "op" not in rule:
+        return {"keep": rule.get("equality") or rule["__type"]}
+    if "metric" in rule:
+        text = rule["metric"]["name"]
+    else:
+        terms = zip(rule["weights"], rule["metrics"], strict=True)
+        text = " + ".join(f"{weight} * {metric['name']}" for weight, metric in terms)
+    if rule["relative"]:
+        return {"keep": f"{text}, relative to the status quo"}
+    return {"keep": text, "below" if rule["op"]["name"] == "LEQ" else "above": rule["bound"]}
 
 
 def _ax_measurements(experiment: dict[str, Any]) -> dict[tuple[int, str], dict[str, Any]]:
@@ -118,6 +154,12 @@ def _ax_minimised(objective: dict[str, Any]) -> dict[str, bool]:
         return {t.lstrip("-"): t[0] == "-" for t in terms if re.fullmatch(r"-?\w+", t)}
     parts = objective.get("objectives", [objective])
     return {part["metric"]["name"]: part["minimize"] for part in parts if "metric" in part}
+
+
+def latest_history(folder: Path) -> Path | None:
+    """The longest history in an Optimas folder. Each is named for its number of evaluations."""
+    files = folder.glob("exploration_history_after_*[0-9].npy") if folder.is_dir() else ()
+    return max(files, key=lambda file: int(re.findall(r"\d+", file.stem)[-1]), default=None)
 
 
 def read_libensemble(path: Path) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from surrogate.errors import InputError
 from surrogate.tables.binary import read_hdf5, read_parquet
-from surrogate.tables.histories import read_document, read_libensemble
+from surrogate.tables.histories import latest_history, read_document, read_libensemble
 from surrogate.tables.limits import check_bytes
 from surrogate.tables.reading import reading
 from surrogate.tables.records import read_json_lines
@@ -28,14 +28,14 @@ _FORMATS: dict[str, tuple[Callable[..., pd.DataFrame], int]] = {
 }
 
 
-def read_table(path: str | Path) -> pd.DataFrame:
+def read_table(path: str | Path, spectrum_files: bool = True) -> pd.DataFrame:
     """Read a table, or another optimiser's history, in the format that its suffix names.
 
     `book.xlsx#Sheet` and `file.h5#group` pick one table of several. Headers stay as written:
     `find_columns` matches them to names. Spectra arrive as the array columns `spectrum` and
-    `energy_mev`.
+    `energy_mev`. Without `spectrum_files`, the files that a column names are left unopened.
     """
-    path, part = _file_and_part(Path(path))
+    path, part = _file_and_part(latest_history(Path(path)) or Path(path))
     with reading(path):
         if path.suffix.lower() not in _FORMATS:
             raise InputError(
@@ -48,7 +48,7 @@ def read_table(path: str | Path) -> pd.DataFrame:
     if frame.empty:
         raise InputError(f"{path} has no rows of data. Add a row for each shot or case.")
     frame.attrs["source"] = str(path)
-    return with_spectra(frame, path)
+    return with_spectra(frame, path, spectrum_files)
 
 
 def _file_and_part(path: Path) -> tuple[Path, str | None]:

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from surrogate.errors import InputError
 from surrogate.notices import Notices
-from surrogate.tables.cells import FORMULA_START, UNIT, is_missing, is_number, typed_columns
+from surrogate.tables.cells import FORMULA_START, is_missing, is_number, typed_columns
 from surrogate.tables.limits import MAX_COLUMNS, check_shape
+from surrogate.tables.units import UNIT
 
 logger = Notices(__name__)
 
@@ -41,13 +42,19 @@ def table_from_rows(
     if not sample:
         raise InputError(f"{path} is empty. It needs a header, and a row for each shot or case.")
     start = _header_position(sample)
+    numbered = _header_with_numbers(sample)
+    if numbered is not None and (
+        start is None or len(_filled(sample[start][1])) < len(_filled(sample[numbered][1]))
+    ):
+        start = numbered
     if start is None and needs_header:
         raise InputError(
             f"{path}, line {sample[0][0]}: there is no header above the numbers. "
             "Add a row that names the columns."
         )
-    if start is None:
-        start = next(index for index, (_, cells) in enumerate(sample) if _is_data(cells))
+    if start is None or (not needs_header and len(sample[start][1]) == 1):  # which is a title
+        untitled = (_is_data(row) and not row[0].lstrip("#% ")[:1].isalpha() for _, row in sample)
+        start = next(compress(range(len(sample)), untitled), 0)
         sample.insert(start, (0, [""] * len(sample[start][1])))
     header, body = sample[start][1], sample[start + 1 :]
     if len(header) > MAX_COLUMNS:
@@ -111,9 +118,26 @@ def _header_position(sample: list[Row]) -> int | None:
         is_full = counts[index] == fullest or fits_better
         if is_full and not _is_units(cells) and not cells[0].startswith("#"):
             header = index
-    numbers = [sum(map(is_number, cells)) for _, cells in sample]
-    data_above = any(count >= max(2, fullest / 2 + 0.5) for count in numbers[:header])
+    # A title such as "Run,12,Energy,3.0" has numbers too, but not where the data have theirs.
+    numeric = {at for _, cells in sample[header:] for at in _number_positions(cells)}
+    numbers = (len(numeric & _number_positions(cells)) for _, cells in sample[:header])
+    data_above = any(count >= max(2, fullest / 2 + 0.5) for count in numbers)
     return None if data_above or not any(data[header:]) else header
+
+
+def _number_positions(cells: list[str]) -> set[int]:
+    return {position for position, cell in enumerate(cells) if is_number(cell)}
+
+
+def _header_with_numbers(sample: list[Row]) -> int | None:
+    """A row such as `shot,z,800`, which passes for data, but has words above the first numbers."""
+    for index, ((_, cells), (_, below)) in enumerate(pairwise(sample)):
+        if _is_data(cells) and _is_data(below):
+            words = {at for at, cell in enumerate(cells) if cell.strip("#% ")[:1].isalpha()}
+            named = {at for at in words & _number_positions(below) if not is_missing(cells[at])}
+            is_header = len(cells) == len(below) and 0 in words and len(named) > 1
+            return index if is_header else None
+    return None
 
 
 def _data_rows(
@@ -179,6 +203,6 @@ def _collect(rows: Iterator[Row], names: list[str], path: Path) -> pd.DataFrame:
             name = f"{name} [column {position}]"  # asking for it by name is then ambiguous
         if name or any(cell.strip() for cell in text.unique().to_pylist()):
             texts[name or f"column {position}"] = text
-    frame = pd.DataFrame(typed_columns(texts))
+    frame = pd.DataFrame(typed_columns(texts, path))
     frame.attrs["lines"] = gaps if len(gaps) <= _MAX_GAPS else []
     return frame

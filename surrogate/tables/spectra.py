@@ -1,5 +1,7 @@
 """Spectra in a table: two array columns, or one file for each shot."""
 
+import re
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -7,14 +9,25 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from surrogate.errors import InputError
+from surrogate.notices import Notices
 from surrogate.tables.cells import array_column, holds_arrays, is_missing
 from surrogate.tables.columns import find_columns, find_header, has_column, place
 from surrogate.tables.limits import check_bytes, check_shape
 from surrogate.tables.reading import reading
 from surrogate.tables.text import read_delimited
 
+logger = Notices(__name__)
+
 _FILE_COLUMNS = ("spectrum", "spectrum_file", "spectrum_path")
-_MEV_PER_UNIT = {"kev": 1e-3, "gev": 1e3}
+_IMAGE = r"(?i)\.(?:tiff?|png|jpe?g|bmp|pgm|sif|spe|fits?|img|raw)$"
+_INDEX = re.compile(r"column 1|unnamed.*|i|index|idx|row|bin|channel|pixel", re.I)
+_MEV_PER_UNIT = {"ev": 1e-6, "kev": 1e-3, "mev": 1.0, "gev": 1e3}
+_ENERGY_UNIT = r"((?:[kMG]|(?<![a-z]))eV)(?![a-z])"
+_PER_UNIT = (
+    rf"(?:(?<!\bE)(?<!energy)/|per)[ _]?\(?(?:m?sr[ *])?{_ENERGY_UNIT}"
+    rf"|{_ENERGY_UNIT}(?:\^?\{{?-1|⁻¹)"
+)
+_AMOUNT = rf"\d ?{_ENERGY_UNIT}"  # "filter for 500 keV" says nothing of the axis
 
 
 def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -23,17 +36,41 @@ def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.flo
     with reading(path):
         check_bytes(path, path.stat().st_size, 50)
         frame = read_delimited(path, needs_header=False)
+        with path.open(encoding="utf-8-sig") as file:
+            title = "".join(takewhile(lambda line: not re.match(r"\s*[-+.]?\d", line), file))
+    if _begins_with_index(frame):
+        frame = frame.iloc[:, 1:]
     if len(frame.columns) < 2:
         raise InputError(f"{path} has one column. A spectrum needs two: energy in MeV, and signal.")
     energy_header, signal_header = frame.columns[:2]
     energy = find_columns(frame, [energy_header], path, complete=True).to_numpy()[:, 0]
     signal = find_columns(frame, [signal_header], path).to_numpy()[:, 0]
-    units = (size for unit, size in _MEV_PER_UNIT.items() if unit in energy_header.casefold())
-    mev_per_unit, order = next(units, 1.0), np.argsort(energy, kind="stable")
-    return energy[order] * mev_per_unit, signal[order] / mev_per_unit
+    notes = re.sub(f"{_PER_UNIT}|{_AMOUNT}", "", title, flags=re.I)
+    axis = _units(_ENERGY_UNIT, energy_header) or _units(_ENERGY_UNIT, notes)
+    per = _units(_PER_UNIT, signal_header) or _units(_PER_UNIT, title.replace(energy_header, ""))
+    if len(axis) > 1 or len(per) > 1 or (not axis and per - {1.0}):
+        raise InputError(
+            f"{path}: the unit of the energies or of dN/dE is not clear. "
+            "Head the columns like 'E (keV),dN/dE (1/MeV)'."
+        )
+    order = np.argsort(energy, kind="stable")
+    return energy[order] * max(axis, default=1.0), signal[order] / max(per or axis, default=1.0)
 
 
-def with_spectra(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _begins_with_index(frame: pd.DataFrame) -> bool:
+    """Whether row numbers, as pandas writes them, stand before the energies."""
+    if len(frame.columns) < 3 or frame.columns[1] == "column 2":
+        return False
+    return bool(_INDEX.fullmatch(frame.columns[0])) and frame.dtypes.iloc[0].kind == "i"
+
+
+def _units(pattern: str, text: str) -> set[float]:
+    """The units of energy that a text names, each in MeV."""
+    found = re.finditer(pattern, text, re.I)
+    return {_MEV_PER_UNIT["".join(match.groups("")).casefold()] for match in found}
+
+
+def with_spectra(frame: pd.DataFrame, path: Path, from_files: bool) -> pd.DataFrame:
     """The table with its spectra, if any, in the array columns `spectrum` and `energy_mev`."""
     for name in _FILE_COLUMNS:
         if not has_column(frame, name):
@@ -41,7 +78,10 @@ def with_spectra(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
         header = find_header(frame, name, path)
         if holds_arrays(frame[header]):
             return _with_axis(frame.rename(columns={header: "spectrum"}), path)
-        if frame[header].dropna().astype(str).str.contains(r"\.[A-Za-z]{3}$").any():
+        names = frame[header].dropna().astype(str)
+        if from_files and names.str.contains(_IMAGE).any():
+            logger.info("%s: %r names images, which are not read as spectra.", path, header)
+        elif from_files and names.str.contains(r"\.[A-Za-z]{3}$").any():
             return _from_files(frame.rename(columns={header: "spectrum_file"}), path)
     return frame
 

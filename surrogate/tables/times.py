@@ -23,6 +23,8 @@ def elapsed_seconds(frame: pd.DataFrame, cells: pd.Series) -> NDArray[np.float64
     if pd.api.types.is_timedelta64_dtype(cells):
         return np.asarray((cells - cells.min()).dt.total_seconds(), dtype=float)
     source = source_of(frame)
+    if pd.api.types.is_string_dtype(cells):  # as in file names: 20240305_001200
+        cells = cells.str.replace(r"^(\d{8})[_-](\d{6})", r"\1T\2", regex=True)
     readings = [_read(cells, day_first) for day_first in _orders(cells)]
     unread = [np.isnan(seconds) & cells.notna().to_numpy() for seconds in readings]
     whole = [seconds for seconds, bad in zip(readings, unread, strict=True) if not bad.any()]

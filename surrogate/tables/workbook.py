@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from surrogate.errors import InputError, did_you_mean
-from surrogate.tables.cells import is_number
+from surrogate.tables.cells import AMBIGUOUS, is_number
 from surrogate.tables.limits import check_bytes
 from surrogate.tables.sheet import SAMPLE_ROWS, SUMMARY, Row, table_from_rows
 
@@ -59,7 +59,13 @@ def _only_table(book: Any, path: Path) -> str:
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs state a size smaller than the sheet's
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield line, ["" if value is None else str(value) for value in values]
+        yield line, [_as_text(value) for value in values]
+
+
+def _as_text(value: object) -> str:
+    """The number 1.234 is written 1.2340, so that its point cannot pass for parting thousands."""
+    text = "" if value is None else str(value)
+    return f"{text}0" if isinstance(value, float) and re.match(AMBIGUOUS, text) else text
 
 
 def _mentions(archive: zipfile.ZipFile, prefix: str, pattern: bytes) -> bool:

@@ -1,6 +1,8 @@
 """Reading a log: which columns are knobs, which shots share a setting, which rows count."""
 
+import json
 import logging
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -8,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopctl import InputError, Problem, read_table, write_table
+from loopctl import InputError, Problem, read_table, replay_log, write_table
 from loopctl.replay.levels import levels, strays
-from loopctl.replay.log import observations_from, shot_log
+from loopctl.replay.log import observations_from, read_log_table, shot_log
 from loopctl.replay.question import problem_of_log
-from tests.loopctl.replay.logs import scan
+from tests.loopctl.replay.logs import run_campaign, scan
 
 
 @pytest.fixture
@@ -106,6 +108,118 @@ def test_without_repeats_the_columns_before_the_goal_are_the_knobs(as_log):
     log = pd.DataFrame(np.random.default_rng(0).random((30, 4)), columns=["a", "b", "f", "g"])
     assert list(as_log(log, goal="f").problem.knobs) == ["a", "b"]
     assert list(as_log(log, ["B", "g"], goal="f").problem.knobs) == ["B", "g"]
+
+
+def test_a_rounded_reading_or_a_grade_after_the_goal_is_no_knob(as_log):
+    log = scan()
+    log["grade"] = np.random.default_rng(0).permutation(log.index % 3)
+    log["tof"] = (log.n_protons / 2e9).round()
+    assert list(as_log(log).problem.knobs) == ["z_um", "gdd_fs2"]
+    twice = pd.concat([log.assign(foil=1), log.assign(foil=2)])
+    assert list(as_log(twice).problem.knobs) == ["z_um", "gdd_fs2", "foil"]
+
+
+def test_a_scanned_pressure_is_a_knob_and_the_room_s_temperature_is_not(as_log):
+    log = pd.concat([scan(seed) for seed in range(3)], ignore_index=True)
+    log.insert(0, "backing_pressure_bar", 10 + 10 * (log.index // 84))
+    log.insert(0, "temperature", 21 + 0.5 * (log.index // 50))
+    assert list(as_log(log).problem.knobs) == ["backing_pressure_bar", "z_um", "gdd_fs2"]
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"), [("ok", True, False), ("status", 1, 0), ("status", 0, 3)]
+)
+def test_rows_flagged_by_a_truth_value_or_a_code_are_not_used(as_log, caplog, name, good, bad):
+    found = as_log(scan().assign(**{name: [bad] * 4 + [good] * 80}))
+    assert found.numbers.tolist() == list(range(5, 85)) and "4 of 84 rows" in caplog.text
+
+
+def test_nines_for_an_outcome_are_no_measurement_unless_they_could_be_one(as_log, caplog):
+    log = scan().assign(counts=lambda log: log.n_protons / 1e7)
+    log.loc[3, ["n_protons", "counts"]] = -9999, 999
+    found = as_log(log)
+    assert np.isnan(found.outcomes["n_protons"][3]) and found.problem.outcomes["n_protons"].log
+    assert "n_protons = -9999" in caplog.text
+    assert as_log(log, goal="counts").outcomes["counts"][3] == 999
+
+
+def test_shot_numbers_filled_in_ahead_are_no_shots(as_log):
+    log = scan().reindex(range(200)).rename_axis("shot").reset_index()
+    assert as_log(log).numbers.tolist() == list(range(84))
+
+
+def test_shots_whose_numbers_start_anew_are_called_rows(caplog):
+    findings = replay_log(scan(burst=1).assign(shot=np.arange(21) % 10), "n_protons", seeds=0)
+    assert findings.shot_table().columns[0] == "row"
+    assert "'shot' repeats a number or is blank, first at row 11" in caplog.text
+
+
+def test_the_replay_of_a_warm_started_campaign_mentions_the_earlier_shots(tmp_path):
+    (tmp_path / "old.csv").write_text("focus_um,thickness_um,e_max_mev\n0,1,8\n50,2,4\n")
+    run_campaign(tmp_path / "run", 3, warm_start=str(tmp_path / "old.csv"))
+    assert "began with 2 earlier shots" in " ".join(replay_log(tmp_path / "run", seeds=0).notices)
+
+
+def test_one_knob_may_be_named_without_a_list():
+    findings = replay_log(scan().query("gdd_fs2 == 0"), "n_protons", knobs="z_um", seeds=0)
+    assert findings.best == {"z_um": 25}
+
+
+def test_a_missing_spectrum_file_stops_no_replay_that_needs_none(tmp_path):
+    write_table(scan(burst=1).assign(spectrum="lost.txt"), tmp_path / "log.csv")
+    assert replay_log(tmp_path / "log.csv", "n_protons", seeds=0).measured == 21
+
+
+@pytest.mark.parametrize(
+    ("headers", "complaint"),
+    [
+        ("focus (µm),cutoff (raw)", None),
+        ("focus (mm),cutoff", "is in mm, but the campaign's focus is in um"),
+        ("focus,cutoff [keV]", "is in keV, but the campaign's cutoff is in MeV"),
+    ],
+)
+def test_a_header_s_unit_must_be_the_campaign_s(tmp_path, headers, complaint):
+    (tmp_path / "log.csv").write_text(f"{headers}\n1,2\n3,4\n", encoding="utf-8")
+    tables = {"knobs": {"focus": {"min": 0, "max": 5, "unit": "um"}}}
+    tables |= {"outcomes": {"cutoff": {"unit": "MeV"}}, "goals": [{"maximize": "cutoff"}]}
+    with pytest.raises(InputError, match=complaint) if complaint else nullcontext():
+        assert len(observations_from(tmp_path / "log.csv", Problem.parse(tables))) == 2
+
+
+@pytest.mark.parametrize(
+    "rule", [["LESS_THAN", 0.55], {"type": "LessThanConstraint", "value": 0.55}]
+)
+def test_an_xopt_dump_keeps_its_constraint_and_its_context(tmp_path, rule):
+    x, h = np.linspace(0, 1, 11).tolist(), np.random.default_rng(0).random(11).tolist()
+    vocs = {
+        "variables": {"x": [0, 1], "h": {"type": "ContextualVariable"}},
+        "objectives": {"f": "MAXIMIZE"},
+        "constraints": {"refl": rule},
+    }
+    dump = {"vocs": vocs, "data": {"x": x, "h": h, "f": x, "refl": x}}
+    (tmp_path / "dump.json").write_text(json.dumps(dump))
+    findings = replay_log(tmp_path / "dump.json", seeds=0)
+    assert 0.35 < findings.best["x"] < 0.55 and list(findings.log.problem.context) == ["h"]
+
+
+@pytest.mark.filterwarnings("ignore:::ax")
+def test_an_ax_snapshot_keeps_its_constraints_and_its_choice_of_words(tmp_path, caplog):
+    ax = pytest.importorskip("ax")
+    client = ax.Client()
+    ranges = [ax.RangeParameterConfig(name, (0.0, 1.0), "float") for name in "xy"]
+    foil = ax.ChoiceParameterConfig("foil", ["Ti", "Al", "Au"], "str", is_ordered=False)
+    client.configure_experiment([*ranges, foil], parameter_constraints=["x + y <= 1.5"])
+    client.configure_optimization("f", ["refl <= 0.5", "unseen >= 1"])
+    for x, word in [(0.1, "Ti"), (0.4, "Al"), (0.7, "Au")]:
+        trial = client.attach_trial({"x": x, "y": x, "foil": word})
+        client.complete_trial(trial, {"f": x, "refl": x})
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    table = read_log_table(tmp_path / "ax.json")
+    problem = problem_of_log(table, None, None, [], None)
+    assert table.foil.tolist() == [2, 0, 1] and not problem.knobs["foil"].ordered
+    kept = ["refl below 0.5", "1.0 * x + 1.0 * y below 1.5"]
+    assert list(map(str, problem.constraints)) == kept
+    assert "constraint on 'unseen' cannot be carried over" in caplog.text
 
 
 def test_a_slip_in_a_knob_column_is_named(as_log):

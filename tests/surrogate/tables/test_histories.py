@@ -33,6 +33,13 @@ def test_an_old_ax_snapshot_gives_a_row_for_each_trial(field_data):
     assert table.attrs["goals"] == {"accuracy": "maximize"}
 
 
+def test_an_optimas_folder_stands_for_its_longest_history(tmp_path):
+    for count in (9, 16):
+        history = np.ones(count, dtype=[("x", float), ("sim_ended", bool)])
+        np.save(tmp_path / f"exploration_history_after_sim_{count}.npy", history)
+    assert len(read_table(tmp_path)) == 16
+
+
 def test_python_objects_in_a_history_are_never_loaded(tmp_path):
     made = tmp_path / "made"
     (tmp_path / "dump.yaml").write_text(f"data: !!python/object/apply:os.mkdir ['{made}']\n")

@@ -41,6 +41,9 @@ SHEETS = {
     "errors with #": "w,z_um,counts\n1,-12.5,80000\n#N/A,1.234,\n#NAME?,50,1250000.25\n",
     "a name like a total": "by,z_um,counts\nMax,-12.5,80000\nMax,1.234,\nKim,50,1250000.25\n",
     "wide title": "Foils, thin, Monday\nz_um,counts\n-12.5,80000\n1.234,\n50,1250000.25\n",
+    "title with numbers": "Run,12,J,3.0\nz_um,counts\n-12.5,80000\n1.234,\n50,1250000.25\n",
+    "a number as a name": "z_um,counts,800\n-12.5,80000,1\n1.234,,2\n50,1250000.25,3\n",
+    "numpy with units": "# z [um]  counts\n-12.5  80000\n1.234 nan\n  50 1250000.25\n",
     "joined files": "z_um,counts\n-12.5,80000\nz_um,counts\n1.234,\n50,1250000.25\n",
     "numpy": "# z_um counts\n-12.5  80000\n1.234 nan\n  50 1250000.25\n",
     "geecs": "Bin #\tU1 Alias:z_um\tcounts\n1\t-12.5\t80000\n2\t1.234\t\n3\t50\t1250000.25\n",
@@ -69,6 +72,9 @@ def test_every_way_of_saving_gives_the_same_numbers(sheet, way):
         ("z_um;counts;w\n1,5;80.000;0.25\n", r"line 2: in '80.000'.*decimals or thousands"),
         ("Title\nz_um,counts\n1,2\n\n3,lots\n", r"line 5: 'lots' in column 'counts'"),
         ("z_um,counts\n1,2\n3,4\n3,5,6\n", "line 4 has 3 cells"),
+        ('z_um,counts,note\n1,2,"\n3,4,"\n5,6,\n', "line 2: a quotation mark joins"),
+        ('z_um,note,counts\n1,",2\n3,",4\n', "line 2: a quotation mark joins"),
+        ("z (um),counts\n1 mm,2\n3 mm,4\n", "says um, but its cells are in mm"),
         ('z_um,counts,note\n1,2,"open\n3,4,x\n', "line 2: a quotation mark"),
         ("z_um,conuts\n1,2\n", "Did you mean 'conuts'"),
         ("z_um (mm),counts\n1,2\n", "is in mm, but z_um is in um"),
@@ -156,6 +162,51 @@ def test_spectra_come_from_one_file_for_each_shot(sheet, tmp_path):
     assert table.energy_mev[2].tolist() == [0.5, 1.5, 2.5] and table.spectrum[2][0] == 1000
     with pytest.raises(InputError, match=r"line 2: There is no file.*3\.csv"):
         read_table(sheet("z,spectrum\n1,spectra/3.csv\n"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Energy [keV]  dN/dE\n1000 5\n2000 4\n",
+        "# Proton energy [keV]  dN/dE [1/MeV/sr]\n1000 5000\n2000 4000\n",
+        "# energies in keV\n# E N\n1000 5\n2000 4\n",
+        "# filter for 500 keV\n1 5000\n2 4000\n",
+        "E (eV),N\n1e6,5e-3\n2e6,4e-3\n",
+        "E/keV,N (MeV^-1)\n1000,5000\n2000,4000\n",
+        "E (MeV),counts per keV\n1,5\n2,4\n",
+        ",E,dNdE\n0,1.0,5000\n1,2.0,4000\n",
+        "1 5000 7\n2 4000 7\n",
+    ],
+)
+def test_a_spectrum_comes_in_mev_whatever_its_file_is_in(sheet, text):
+    np.testing.assert_allclose(read_spectrum(sheet(text)), [[1, 2], [5000, 4000]])
+
+
+@pytest.mark.parametrize("title", ["# in keV or in MeV", "E,N (1/keV)"])
+def test_a_spectrum_in_an_unclear_unit_is_refused(sheet, title):
+    with pytest.raises(InputError, match="is not clear"):
+        read_spectrum(sheet(f"{title}\n1,5\n2,4\n"))
+
+
+def test_images_are_no_spectra(sheet):
+    assert list(read_table(sheet("z,Spectrum\n1,TP_1.tif\n"))) == ["z", "Spectrum"]
+
+
+def test_text_with_a_decimal_comma_leaves_the_numbers_of_a_workbook_alone(tmp_path):
+    pd.DataFrame({"y": [1.234, 5.678], "foil": "1,5"}).to_excel(tmp_path / "t.xlsx", index=False)
+    assert read_table(tmp_path / "t.xlsx").y.tolist() == [1.234, 5.678]
+
+
+def test_a_geecs_variable_answers_to_its_alias(sheet):
+    table = read_table(sheet("U_Laser Energy Alias:E laser (J)\tU_TP R1 Alias:e_max_mev\n3\t7\n"))
+    assert find_columns(table, ["E laser", "e_laser_j"]).to_numpy().tolist() == [[3, 3]]
+    with pytest.raises(InputError, match="Did you mean 'e_max_mev'"):
+        find_columns(table, ["e_max"])
+
+
+def test_times_as_in_file_names_are_read(sheet):
+    table = read_table(sheet("time,z\n20240305_235900,1\n20240306_001200,2\n"))
+    assert elapsed_seconds(table, table.time).tolist() == [0, 780]
 
 
 def test_spectra_come_from_lists_in_cells(sheet):

@@ -1,0 +1,28 @@
+"""The units that headers and cells state. None is ever converted."""
+
+import re
+import unicodedata
+
+UNIT = (
+    r"(?:[afpnuµμmckMGTP]?(?:m|s|J|eV|W|Hz|V|C|rad|sr|Pa|bar|Torr)(?:\^?-?[1-4]|[²³⁴])?"
+    r"|microns?|deg|°|%|n_?c|a\.u\.|arb\.?)"
+)
+_UNIT_IN_HEADER = re.compile(rf"(.+?)\s*(?:[(\[]([^()\[\]]*)[)\]]|(?:/|,| in)\s*({UNIT}))\s*")
+_PHYSICAL = re.compile(rf"(?!a\.u|arb)(?:1/)?{UNIT}(?:[/ ]{UNIT})*", re.I)
+
+
+def name_and_unit(header: str) -> tuple[str, str]:
+    found = _UNIT_IN_HEADER.fullmatch(header)
+    return (found[1], found[2] or found[3] or "") if found else (header, "")
+
+
+def key(text: str) -> str:
+    """A name or a unit, whatever its letter case, spacing and spelling of micro."""
+    folded = unicodedata.normalize("NFKC", text).casefold().replace("μ", "u")
+    return re.sub(r"[\W_]", "", re.sub("microns?", "um", folded)) or folded
+
+
+def units_disagree(one: str, other: str) -> bool:
+    """Only known units can: brackets also hold remarks, such as `(raw)`."""
+    units = [unit.strip().replace("°", "deg") for unit in (one, other)]
+    return all(map(_PHYSICAL.fullmatch, units)) and key(units[0]) != key(units[1])
