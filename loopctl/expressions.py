@@ -48,6 +48,14 @@ _OPERATORS = {
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.Call, ast.keyword, ast.Name, ast.Load, ast.Constant)
 
 
+def _factors(node: ast.expr) -> set[str]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return _factors(node.left) | _factors(node.right)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        return _factors(node.left)
+    return {node.id} if isinstance(node, ast.Name) else set()
+
+
 class Expression:
     """A formula over named values, such as `a0(energy_j, 30, spot_um(4, focus_um))`.
 
@@ -72,6 +80,16 @@ class Expression:
         evaluator = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, names)
         with np.errstate(all="ignore"):
             return evaluator.eval(self.text, previously_parsed=self._tree)
+
+    @property
+    def divisors(self) -> set[str]:
+        """The names at whose zero the formula has a pole."""
+        return {
+            name
+            for node in ast.walk(self._tree)
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
+            for name in _factors(node.right)
+        }
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"

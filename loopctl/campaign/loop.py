@@ -16,6 +16,7 @@ from loopctl.campaign.observations import finite
 from loopctl.campaign.progress import Progress
 from loopctl.campaign.search import Search
 from loopctl.campaign.supervisor import Supervisor
+from loopctl.problem import ClosedNow
 from loopctl.record.entries import Result
 from loopctl.record.writer import RecordWriter
 
@@ -74,14 +75,22 @@ class ShotLoop:
         if self._progress.paused:
             logger.warning(_PAUSED, self._progress.paused)
         self._refresh()
-        while not self._is_over():
-            self._turn()
-        if self._ending == "finished":
-            self._search.finish()
-        self._refresh()
+        while not self._ending:
+            while not self._is_over():
+                self._turn()
+            self._conclude()
         self._progress.state = self._ending
         self._record.add_event(self._ending, self._progress.reason)
         self._commit()
+
+    def _conclude(self) -> None:
+        """The last results, or the last fit, may take back a reached value or convergence."""
+        if self._ending == "finished":
+            self._search.finish()
+        self._refresh()
+        if self._ending == "finished":
+            self._progress.reason = self._progress.reason_to_finish(self._file)
+            self._ending = "finished" if self._progress.reason else ""
 
     def _turn(self) -> None:
         reports = self._link.poll(0 if self._room() > 0 else _TICK_S)
@@ -260,7 +269,12 @@ class ShotLoop:
         orders: list[int] = []
         for _ in range(room):
             shot_id = self._assembly.new_shot_id()
-            decision, setpoint = self._search.propose(shot_id, context, self._constants)
+            try:
+                decision, setpoint = self._search.propose(shot_id, context, self._constants)
+            except ClosedNow as closed:
+                if not orders:  # else they are sent first, and the next turn pauses
+                    self._heed([Alert("closed", str(closed), True)])
+                break
             self._assembly.open[shot_id] = self._expected_position = setpoint
             self._progress.rejected += len(decision.rejections)
             if self._supervisor is None or self._supervisor.lets_pass(shot_id, decision):

@@ -6,6 +6,8 @@ from typing import Any
 
 from loopctl.campaign.file import CampaignFile
 
+_FEWEST_SHOTS = 5  # to reach a value. Fewer may agree by chance, and seem free of scatter
+
 
 @dataclass
 class Progress:
@@ -46,7 +48,11 @@ class Progress:
             return f"{stop.core_hours:g} core-hours are spent"
         if stop.converged and self.diagnostics.get("converged"):
             return "the search has converged"
-        if stop.reached is not None and self.feasible and self.statuses.get("ok"):
+        if (
+            stop.reached is not None
+            and self.feasible
+            and self.statuses.get("ok", 0) >= _FEWEST_SHOTS
+        ):
             goal = file.goals[0]
             # The whole interval must be past the value, so that a lucky shot ends nothing.
             estimate = self.goals.get(goal.text)

@@ -4,11 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from loopctl.optimiser.aim import Aim
 from loopctl.optimiser.candidates import Admission, Outlook
 from loopctl.optimiser.compiled import best_among
-from loopctl.optimiser.goals import pareto_front
+from loopctl.optimiser.goals import LIKELY, pareto_front
 from loopctl.optimiser.history import History
 from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.responses import Response
@@ -22,6 +23,8 @@ _CONVERGED = 0.03  # what might still be gained: relative, or as a share of the 
 # is never quite right, and that setting was picked for looking good. Set on nine noisy tasks.
 _LEAST_WIDENING, _MOST_WIDENING = 1.3, 2.3
 _WIDENING_SHOTS_PER_KNOB = 3
+_SHOTS_TO_KNOW_NOISE = 20
+_QUANTILE_SHOTS = 4  # times as many as a mean needs, since the scatter must be mapped too
 _NOTABLE_DRIFT = 0.05
 _APART = 0.1
 _OVERDUE = 10  # results
@@ -106,16 +109,20 @@ class Adviser:
         standing, one = self._aim.standing, slice(index, index + 1)
         setting = self._candidates.settings[one]
         means = {name: values[one] for name, values in standing.means.items()}
-        deviations = {name: self._widening * sd[one] for name, sd in self._deviations.items()}
+        deviations = {
+            name: np.hypot(self._widening * sd[one], self._early_doubt(name))
+            for name, sd in self._deviations.items()
+        }
         goals = {}
         for goal, quantity, values in zip(
             self._goals.specs, self._goals.quantities, standing.goals, strict=True
         ):
             value = goal.sign * float(values[index])
+            own = self._for_quantile(goal.quantile, deviations, one)
             if bare := quantity.bare:
-                goals[goal.text] = estimate(bare, value, float(deviations[bare.name][0]))
+                goals[goal.text] = estimate(bare, value, float(own[bare.name][0]))
             else:
-                down, up = quantity.margins(setting, means, deviations)
+                down, up = quantity.margins(setting, means, own)
                 goals[goal.text] = Estimate(value, value + down, value + up)
         responses = self._scene.setup.responses
         outcomes = {
@@ -125,11 +132,32 @@ class Adviser:
         setpoint = self._scene.space.setpoint(setting[0])
         return Recommendation(setpoint, goals, outcomes, self._is_feasible(index))
 
+    def _early_doubt(self, name: str) -> float:
+        """With no prior, a few shots cannot tell scatter from shape. All may be scatter."""
+        model, shots = self._plan.knowledge.models[name], self._plan.fitted_shots
+        if model.structure.layout or shots >= _SHOTS_TO_KNOW_NOISE:
+            return 0.0
+        student = float(stdtrit(max(shots - 1, 1), 0.975)) / Z_95
+        return model.hyper.scale * student * (1 - shots / _SHOTS_TO_KNOW_NOISE)
+
+    def _for_quantile(
+        self, quantile: float | None, deviations: dict[str, Floats], one: slice
+    ) -> dict[str, Floats]:
+        """A quantile rests on the scatter, which is itself only estimated."""
+        if not quantile:
+            return deviations
+        sigmas, scatters = abs(ndtri(quantile)), self._candidates.outlook.scatters()
+        share = math.sqrt(self._scene.space.knob_count / max(self._plan.fitted_shots, 1))
+        return {
+            name: np.hypot(sd, sigmas * (share * scatters[name][one] + self._early_doubt(name)))
+            for name, sd in deviations.items()
+        }
+
     def _is_feasible(self, index: int) -> bool:
         """A limit on an outcome that has never been measured does not count as kept."""
         chance = self._aim.standing.feasibility
         is_known = len(self._plan.informed) == len(self._scene.setup.responses)
-        return is_known and (chance is None or bool(chance[index] >= 0.5))
+        return is_known and (chance is None or bool(chance[index] >= 0.98 * LIKELY))
 
     def promising_rejects(self, count: int) -> list[dict[str, float]]:
         """Settings beyond the gate that promise more than any inside it, well apart."""
@@ -155,9 +183,12 @@ class Adviser:
         """Whether no setting is likely to beat the best by more than the tolerance."""
         # A warm start's shots do not show that the optimum is still where it was.
         settings = self._plan.fitted_own_shots / self._scene.setup.problem.machine.burst
+        if any(goal.quantile for goal in self._goals.specs):
+            settings /= _QUANTILE_SHOTS
         if self._goals.explores or settings < 10 + 4 * self._scene.space.knob_count:
             return False
-        if not self._is_feasible(self._best):
+        # Bounds alone rank no settings.
+        if not self._is_feasible(self._best) or self._plan.knowledge.measured.side.all():
             return False
         aims = [self._aim]
         if self._aim.tradeoff:
@@ -185,6 +216,16 @@ class Adviser:
         points = self._candidates.outlook.points
         nearest = best_among(-squared_distances(points, points[self._best, None])[:, 0], shut)
         return prior.blame(self._candidates.settings[nearest, None])[0]
+
+    def saturated(self) -> list[str]:
+        """The outcomes that lie at their ceiling at the best setting."""
+        means, responses = self._aim.standing.means, self._scene.setup.responses
+        return [
+            name
+            for name in self._plan.informed
+            if self._plan.fitted_shots
+            and responses[name].inverse(means[name][self._best]) >= responses[name].limits[1]
+        ]
 
     def learnt(self) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
         """Trust, noise and drift, by outcome."""
@@ -226,6 +267,11 @@ def diagnose(scene: Scene, plan: Plan, history: History) -> Diagnostics:
         "Check its diagnostic."
         for name in scene.setup.responses
         if name not in plan.informed and plan.informed and plan.contents.covered >= _OVERDUE
+    ]
+    notices += [
+        f"{name} is above its ceiling at the best setting, so the shots cannot rank the settings "
+        "there. Attenuate the diagnostic."
+        for name in (adviser.saturated() if adviser else ())
     ]
     if pressing:
         notices.append(

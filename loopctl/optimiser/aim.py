@@ -23,8 +23,7 @@ class Aim:
             self.feasible = self.viable & (standing.feasibility >= enough)
         self.tradeoff = None
         if len(goals.specs) > 1:
-            shares = np.ones(len(goals.specs)) if shares is None else shares
-            self.tradeoff = goals.tradeoff(standing, self.feasible, shares)
+            self.tradeoff = goals.tradeoff(candidates.outlook, standing, self.feasible, shares)
         self.utility = goals.utility(standing.goals, self.tradeoff)
         # Improvement is counted from the best setting that has been tried, as in noisy EI.
         self.reference = best_among(self.utility, _narrowed(self.feasible, candidates.tried))

@@ -28,6 +28,7 @@ class Knowledge:
     alignment: Alignment
     measured: Pools  # of the first goal's outcome
     suspects: Floats  # points whose one shot is too surprising to be believed
+    reads_jitter: bool
 
     @cached_property
     def boldness(self) -> float:
@@ -63,6 +64,8 @@ class Outlook:
         }
         self._outcomes = {n: tracker for n, tracker in self.trackers.items() if n != SUCCESS}
         self._jitter = self._effect_of_jitter(scene, knowledge)
+        # Jitter that no readback shows is part of the learnt noise, as far as that reaches.
+        self._with_jitter = np.add if knowledge.reads_jitter else np.maximum
 
     def _effect_of_jitter(self, scene: Scene, knowledge: Knowledge) -> dict[str, Floats]:
         """For each outcome, `[2, n]`: the change in its mean, and the variance added."""
@@ -108,7 +111,9 @@ class Outlook:
     def scatters(self) -> dict[str, Floats]:
         """From shot to shot."""
         return {
-            name: _root(t, t.noise + self._jitter[name][1] if self._jitter else t.noise)
+            name: _root(
+                t, self._with_jitter(t.noise, self._jitter[name][1]) if self._jitter else t.noise
+            )
             for name, t in self._outcomes.items()
         }
 

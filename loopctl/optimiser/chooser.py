@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopctl.optimiser.aim import Aim, draw_shares
-from loopctl.optimiser.candidates import Admission, Candidates
+from loopctl.optimiser.candidates import Admission
 from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.history import SUCCESS
 from loopctl.optimiser.plan import Plan
@@ -16,7 +16,8 @@ from loopctl.optimiser.preflight import gate_notice
 from loopctl.optimiser.rivals import Rivals, best_in_the_long_run
 from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats, Mask, squared_distances
-from loopctl.problem import Rejection
+from loopctl.optimiser.travel import Travel, moves
+from loopctl.problem import ClosedNow, Rejection
 from surrogate.errors import InputError
 
 _REJECTION_RADIUS = 0.3  # the gate is not asked again this near to a rejection
@@ -24,7 +25,6 @@ _REFUSAL_RADIUS = 0.05
 _CONTEXT_TOLERANCE = 0.01  # of its range
 _DITHER = 0.15  # of the scatter
 _LUCK = 2.0  # so that the dither goes all ways
-_ROUTES = 12
 _PLENTY = 100  # options. With more, no setting is in flight twice
 
 
@@ -34,6 +34,7 @@ class Pending:
 
     setting: Floats
     index: int  # among the candidates
+    number: int  # in the order of choosing
     expected: bool = False  # whether the trackers have counted it
 
 
@@ -56,8 +57,7 @@ class Chooser:
         self._start = np.array([math.nan if knob.start is None else knob.start for knob in knobs])
         self.resting = self._start.copy()  # where the machine is when nothing is pending
         self.has_fired = False
-        self._max_moves = np.array([knob.max_move or math.inf for knob in knobs])
-        self._limits_moves = bool(np.isfinite(self._max_moves).any())
+        self._limits_moves = any(knob.max_move for knob in knobs)
         shot_time_s = setup.problem.machine.shot_time_s
         self._shots_per_unit = np.array(
             [1 / (k.speed_per_s or math.inf) / shot_time_s for k in knobs]
@@ -65,7 +65,7 @@ class Chooser:
         self._pays_for_travel = bool(self._shots_per_unit.any())
         self._random = setup.random(3)
         self._first_draw = self._random.bit_generator.state
-        self._choices = 0
+        self._choices = self._answered = 0
         self._rejected: deque[Floats] = deque(maxlen=256)
         self._refused: deque[Floats] = deque(maxlen=64)
         self._cover_draws = 0
@@ -85,12 +85,21 @@ class Chooser:
     @property
     def position(self) -> Floats:
         """The knobs after the last shot sent. NaN where they are unknown."""
-        if not self.pending:
+        last = next(reversed(self.pending.values()), None)
+        if last is None or last.number < self._answered:
             return self.resting
-        return next(reversed(self.pending.values())).setting[: len(self.resting)]
+        return last.setting[: len(self.resting)]
+
+    def answer(self, shot_id: int) -> bool:
+        """Note that a shot has a result. False if a later one had its result first."""
+        self.has_fired = True
+        if shot := self.pending.get(shot_id):
+            self._answered = max(self._answered, shot.number)
+        return shot is None or shot.number == self._answered
 
     def _reindex(self) -> None:
         """After the candidates have been replaced."""
+        self._travel = Travel(self.scene, self.plan)
         shots = list(self.pending.values())
         if shots:
             indices = self.plan.locate(self.scene, np.array([shot.setting for shot in shots]))
@@ -141,7 +150,6 @@ class Chooser:
     ) -> Choice:
         """Pick a shot, and hold it as pending. `in_doubt` says that the machine may be down."""
         space, plan = self.scene.space, self.plan
-        self._choices += 1
         rejections: list[Rejection] = []
         widths = (space.high - space.low)[space.knob_count :]
         tolerance = _CONTEXT_TOLERANCE
@@ -165,7 +173,8 @@ class Chooser:
             setting, index = sent, int(np.square(offsets).sum(1).argmin())
         if reason not in ("burst", "travel"):
             self._burst = [setting] * (self.scene.setup.problem.machine.burst - 1)
-        self.pending[shot_id] = Pending(setting, index)
+        self._choices += 1
+        self.pending[shot_id] = Pending(setting, index, self._choices)
         plan.candidates.tried[index] = self.has_fired = True
         return choice
 
@@ -173,7 +182,7 @@ class Chooser:
         """This choice's own, so that one that goes otherwise in a replay shifts no later draws."""
         bits: Any = self._random.bit_generator
         bits.state = self._first_draw
-        bits.advance(self._choices << 32)
+        bits.advance((self._choices + 1) << 32)
         return self._random
 
     def _pick(self, rejections: list[Rejection], in_doubt: bool) -> tuple[int, str]:
@@ -181,10 +190,10 @@ class Chooser:
         if self._burst:
             again = scene.space.with_context(self._burst.pop()[None], self.plan.context)[0]
             index = self._locate(again)
-            if candidates.verdicts.open[index] and self._reachable(again[None])[0]:
+            if candidates.verdicts.open[index] and self._reachable(again):
                 return index, "burst"
         if not np.count_nonzero(candidates.verdicts.open):
-            raise InputError(gate_notice(scene, closed=True))
+            raise self._closed()
         self._count_pending()
         goals = scene.setup.goals
         shares = draw_shares(goals, self._own_draws()) if len(goals.specs) > 1 else None
@@ -213,14 +222,30 @@ class Chooser:
         if not self.has_fired and not np.isnan(self._start).all():
             setting = candidates.settings[index].copy()
             np.copyto(setting[: len(self._start)], self._start, where=~np.isnan(self._start))
-            start = self._locate(setting)
-            if candidates.verdicts.open[start] and self._reachable(setting[None])[0]:
+            start = self._locate(scene.space.rounded(setting[None])[0])
+            if candidates.verdicts.open[start] and self._reachable(setting):
                 return start, "start"
             if candidates.verdicts.allowed[start] and not candidates.verdicts.open[start]:
                 rejections.append(self._reject(start))
-        if self._limits_moves and not self._reachable(candidates.settings[index, None])[0]:
-            return self._step_towards(index, self._scores(aim), options), "travel"
+        if self._limits_moves and not self._reachable(candidates.settings[index]):
+            step = self._travel.step(self.position, index, self._scores(aim), options)
+            return self._locate(step), "travel"
         return index, reason
+
+    def _closed(self) -> InputError:
+        """Why no setting can be fired."""
+        names = self.scene.setup.problem.context
+        if not names:
+            return InputError(gate_notice(self.scene, closed=True))
+        now = ", ".join(f"{n} = {v:g}" for n, v in zip(names, self.plan.context, strict=True))
+        if self.plan.candidates.verdicts.allowed.any():
+            return ClosedNow(f"At {now}: {gate_notice(self.scene, closed=True)}")
+        problem = self.scene.setup.problem
+        rules = [str(rule) for rule in problem.constraints if not problem.outcomes_in(rule.keep)]
+        return ClosedNow(f"At {now}, no setting keeps {' and '.join(rules)}.")
+
+    def _reachable(self, setting: Floats) -> bool:
+        return bool(self._travel.reachable(self.position, setting[None])[0])
 
     def _without_refused(self, options: Mask) -> Mask:
         """If every option is near a refused setting, then the farthest ones from the latest."""
@@ -237,7 +262,7 @@ class Chooser:
         """Each candidate's expected improvement, for the time that a shot there takes."""
         if not self._pays_for_travel:
             return aim.gain()
-        travel = self._moves(self.plan.candidates.settings) * self._shots_per_unit
+        travel = moves(self.position, self.plan.candidates.settings) * self._shots_per_unit
         shots_lost = np.fmax.reduce(travel, 1, initial=0)
         scores: Floats = aim.gain() / (1 + shots_lost / self.scene.setup.problem.machine.burst)
         return scores
@@ -306,44 +331,4 @@ class Chooser:
             float(candidates.verdicts.spread[index]),
             prior.threshold,
             prior.blame(setting[None])[0],
-        )
-
-    def _moves(self, settings: Floats) -> Floats:
-        moves: Floats = np.abs(settings[:, : len(self.resting)] - self.position)
-        return moves
-
-    def _reachable(self, settings: Floats) -> Mask:
-        reachable: Mask = ~np.any(self._moves(settings) > self._max_moves * (1 + 1e-9), axis=1)
-        return reachable
-
-    def _step_towards(self, target: int, scores: Floats, options: Mask) -> int:
-        """One move on the way to the target, or else to the best target with an open way."""
-        scene, candidates = self.scene, self.plan.candidates
-        if scene.setup.choices is None:
-            ranked = np.flatnonzero(options)[np.argsort(-scores[options], kind="stable")]
-            others = ranked[np.geomspace(1, len(ranked), _ROUTES).astype(int) - 1]
-            for targets in ([target], others):
-                steps = np.array(
-                    [scene.space.towards(self.position, candidates.settings[t]) for t in targets]
-                )
-                route = Candidates(
-                    scene,
-                    self.plan.knowledge,
-                    np.vstack([steps, candidates.settings[target]]),
-                    np.zeros(len(steps) + 1, bool),
-                )
-                safe = scene.setup.goals.standing(route.outlook).safe
-                usable = (route.verdicts.open & (True if safe is None else safe))[:-1]
-                if usable.any():
-                    return self._locate(steps[usable.argmax()])
-        size = len(scores)
-        reachable = (self._reachable(candidates.settings) & candidates.verdicts.open)[:size]
-        if reachable.any():
-            return best_among(
-                scores, reachable & options if (reachable & options).any() else reachable
-            )
-        raise InputError(
-            f"From {scene.space.setpoint(self.position)}, no setting within the largest move "
-            "passes the gate and the constraints. Move the machine, raise max_move, or set "
-            'gate.mode = "advise".'
         )

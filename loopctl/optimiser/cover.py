@@ -53,6 +53,17 @@ def lay_out(
     return settings, np.any(distances < 1e-9, axis=1)
 
 
+def spare_settings(scene: Scene, settings: Floats, context: Floats) -> Floats:
+    """More to choose from, if constraints rule out most of the settings in this context."""
+    space = scene.space
+    if not space.context_constrains or space.allowed(settings).sum() >= _FIRST_SHOTS:
+        return settings[:0]
+    spare = space.with_context(scene.survey.settings, context)
+    both = np.vstack([settings, spare[space.allowed(spare)][:_COVER]])
+    new = first_occurrences(both)
+    return np.asarray(both[new[new >= len(settings)]])
+
+
 def _cloud(space: Space, centres: Floats, size: int, random: np.random.Generator) -> Floats:
     """Moves of many sizes along a few knobs or many, and now and then a jump in one."""
     if not len(centres):

@@ -15,6 +15,7 @@ from loopctl.problem import Problem
 LIKELY = 0.8  # the chance at which a constraint counts as kept
 _SAFE = 0.95  # the same for a critical one, on a single shot
 _RELIABLE = 0.75  # of the best chance that a shot gives a result
+_HOPE = 2.0  # deviations
 _TINY = 1e-300
 _DRAWS = 1024
 
@@ -48,6 +49,9 @@ class Quantity:
         self._expression, self._space = expression, space
         self.responses = {name: r for name, r in responses.items() if name in expression.names}
         self.bare = responses.get(expression.text)
+        self.poles = [
+            n for n, r in self.responses.items() if n in expression.divisors and not r.log
+        ]
 
     def value(self, settings: Floats, outcomes: ByOutcome) -> Floats:
         if self.bare:
@@ -114,6 +118,7 @@ class Goals:
 
     def __init__(self, problem: Problem, space: Space, responses: Mapping[str, Response]) -> None:
         self.specs = problem.goals
+        self._middle = space.to_settings(np.full((1, space.size), 0.6))
         self.quantities = [
             Quantity(problem.expression(goal.text), space, responses) for goal in self.specs
         ]
@@ -132,6 +137,27 @@ class Goals:
             and not (self.explores or self._limits)
         )
 
+    def wants_more(self, response: Response) -> bool:
+        """Whether some goal suffers when this outcome falls to almost nothing."""
+        for goal, quantity in zip(self.specs, self.quantities, strict=True):
+            usual = {name: r.forward(np.ones(1)) for name, r in quantity.responses.items()}
+            dim = usual | {response.name: response.forward(np.full(1, 0.01))}
+            loss = quantity.value(self._middle, usual) - quantity.value(self._middle, dim)
+            if goal.sign * loss.item() > 0 and not self.explores:
+                return True
+        return False
+
+    def critical_room(self, name: str, value: float) -> float:
+        """How far an outcome's value lies from its nearest critical limit. Zero with none."""
+        return min(
+            (
+                min(abs(value - low), abs(high - value))
+                for quantity, low, high, critical in self._limits
+                if critical and quantity.bare and quantity.bare.name == name
+            ),
+            default=0.0,
+        )
+
     def standing(self, posterior: Posterior, among: Mask | slice = slice(None)) -> Standing:
         """Where no setting is safe, the safest of `among` count as safe."""
         settings, means = posterior.settings, posterior.means()
@@ -142,6 +168,9 @@ class Goals:
                 scatter = quantity.deviation(settings, means, posterior.scatters())
                 row += ndtri(goal.quantile) * scatter
             row *= goal.sign
+            # A model may dip below zero where the outcome only nears it.
+            for divisor in (means[name] for name in quantity.poles):
+                row[divisor * divisor[np.abs(divisor).argmax()] <= 0] = np.nan
         safe: Mask | None = None
         feasibility: Floats | None = None
         if not all(quantity.bare for quantity in self.quantities):
@@ -164,10 +193,21 @@ class Goals:
             chance = success**2 if chance is None else chance * success**2
         return Standing(means, goals, chance, feasibility, safe)
 
-    def tradeoff(self, standing: Standing, among: Mask, shares: Floats) -> Tradeoff:
-        """Goals in units of their range along the Pareto front, weighted by `shares`."""
+    def tradeoff(
+        self, posterior: Posterior, standing: Standing, among: Mask, shares: Floats | None
+    ) -> Tradeoff:
+        """Goals in units of their range along the Pareto front: balanced, or by `shares`.
+
+        Shares steer shots, so their front reaches to where each goal may yet prove best. Otherwise
+        a front that has shrunk to a point would stay there.
+        """
         goals = standing.goals[:, among]
         extremes = goals[:, goals.argmax(1)]
+        if shares is None:
+            shares = np.ones(len(goals))
+        else:
+            doubt = self._spreads(posterior, standing, posterior.deviations())[:, among]
+            extremes = np.hstack([extremes, goals[:, (goals + _HOPE * doubt).argmax(1)]])
         ranges = np.maximum(np.ptp(extremes, axis=1), 0.05 * np.ptp(goals, axis=1) + _TINY)
         worst = extremes.max(1) - 1.1 * ranges
         return Tradeoff(worst[:, None], (1 / (shares * ranges))[:, None])
@@ -189,11 +229,11 @@ class Goals:
         tradeoff: Tradeoff | None,
     ) -> Floats:
         """What the outcomes' deviations mean for the utility."""
-        each = [
-            q.deviation(posterior.settings, standing.means, deviations) for q in self.quantities
-        ]
+        if tradeoff is None and (bare := self.quantities[0].bare):
+            return deviations[bare.name]
+        each = self._spreads(posterior, standing, deviations)
         if tradeoff is None:
-            return each[0]
+            return each[0, :]
         return self.utility(standing.goals + each, tradeoff) - self.utility(
             standing.goals, tradeoff
         )
@@ -205,12 +245,20 @@ class Goals:
         if not self.explores:
             deviations = posterior.deviations_from(reference)
             return self.uncertainty(posterior, standing, deviations, tradeoff)
-        deviations = posterior.deviations()
-        each = [
-            q.deviation(posterior.settings, standing.means, deviations) for q in self.quantities
-        ]
-        product: Floats = np.prod(each, axis=0)
+        product: Floats = self._spreads(posterior, standing, posterior.deviations()).prod(0)
         return product
+
+    def _spreads(self, posterior: Posterior, standing: Standing, deviations: ByOutcome) -> Floats:
+        """`[goals, n]`."""
+        spreads = np.array(
+            [q.deviation(posterior.settings, standing.means, deviations) for q in self.quantities]
+        )
+        for spread, values, quantity in zip(spreads, standing.goals, self.quantities, strict=True):
+            # On the bad side of a pole, the first order would promise any gain.
+            if quantity.poles and not self.explores:
+                best, size = abs(values.max()), np.abs(values) + _TINY
+                np.minimum(spread * best / size, best, out=spread, where=size > best)
+        return spreads
 
     def gain(self, lead: Floats, doubt: Floats, standing: Standing, boldness: float) -> Floats:
         """The worth of a shot: its expected improvement on the reference, if it counts."""

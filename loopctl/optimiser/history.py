@@ -33,6 +33,8 @@ class Results:
         standing = self.rows["replaced_at"] >= self.start + len(self)
         kept = standing & (clock >= start) & (clock < end)
         kept &= np.isfinite(self.rows["values"][:, column])
+        if name == SUCCESS:
+            kept &= ~_in_runs(self.rows["dead"])  # the machine's fault, and not the setting's
         rows = self.rows[kept]
         return Pools(
             points=rows["point"],
@@ -44,6 +46,14 @@ class Results:
             scatter=np.zeros(len(rows)),
             width=np.zeros(len(rows)),
         )
+
+
+def _in_runs(dead: Mask) -> Mask:
+    edges = np.flatnonzero(np.diff(dead, prepend=False, append=False))
+    lengths = np.diff(edges)[::2]
+    in_runs = dead.copy()
+    in_runs[dead] = np.repeat(lengths >= DEAD_RUN_LENGTH, lengths)
+    return in_runs
 
 
 class History:

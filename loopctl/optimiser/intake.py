@@ -6,7 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from loopctl.optimiser.history import History
-from loopctl.optimiser.noise import DEAD_SHARE, NEIGHBOURS_IN_TIME, OUTLIER_SIGMAS, find_dead_shots
+from loopctl.optimiser.noise import (
+    DEAD_SHARE,
+    NEIGHBOURS_IN_TIME,
+    OUTLIER_SIGMAS,
+    Jams,
+    find_dead_shots,
+)
 from loopctl.optimiser.plan import Plan
 from loopctl.optimiser.responses import Reader
 from loopctl.optimiser.setup import Setup
@@ -23,8 +29,10 @@ class Intake:
         self.has_own_shots = False
         self._modelled = len(setup.responses)
         # Near zero means dead only for an outcome of which more is wanted.
-        wanted = [goal.maximize for goal in setup.problem.goals]
-        self._vital = next((r for name, r in setup.responses.items() if name in wanted), None)
+        self._vital = next(filter(setup.goals.wants_more, setup.responses.values()), None)
+        self._jams = Jams()
+        self._jittering = [name for name, knob in setup.problem.knobs.items() if knob.jitter]
+        self.reads_jitter = False
         self._column = list(setup.recorded).index(self._vital.name) if self._vital else 0
 
     def take(
@@ -34,29 +42,32 @@ class Intake:
         plan: Plan | None,
         aimed_at: int | None,
     ) -> Floats | None:
-        """Append the shots. Returns the last setting that this campaign fired, if any is new."""
+        """Append the shots. Returns their settings, if any is new and this campaign's own."""
         space = self._space
-        rows = []
-        last = None
+        rows, settings = [], []
         for shot in observations:
             row = overlay(space.row(shot.setpoint, context), space.names, shot.context)
             rows.append(overlay(row, space.names, shot.readback))
-            if not shot.earlier:
-                last = row
+            for name in self._jittering if shot.readback else ():
+                index = space.names.index(name)
+                self.reads_jitter |= rows[-1][index] != row[index]
+            settings.append(row)
         points = space.to_points(np.array(rows))
         measured, values, sides = self.reader.read(observations)
         dead = self._dead(
             points, measured[:, self._column], values[:, self._column], plan, aimed_at
         )
+        if self._vital:
+            self._jams.mark(points, measured[:, self._column], dead)
         shots = self._history.shots
         ids, earlier = [o.shot_id for o in observations], [o.earlier for o in observations]
         modelled = measured[:, : self._modelled].tolist()
         lacking = [0 < sum(map(math.isnan, row)) < len(row) for row in modelled]
         self._history.append(ids, points, values, sides, dead, earlier, lacking)
-        if last is None or self._history.shots == shots:
+        if all(earlier) or self._history.shots == shots:
             return None
         self.has_own_shots = True
-        return np.array(last)
+        return np.array(settings)
 
     def _dead(
         self,

@@ -1,5 +1,7 @@
 """How much each shot is believed: outliers, bounds and dead shots."""
 
+import math
+
 import numpy as np
 from scipy.special import log_ndtr
 
@@ -9,7 +11,8 @@ OUTLIER_SIGMAS = 3.0
 DEAD_SHARE = 0.15  # of the usual value at that setting
 # A distance between points, and the share of shots within it that may be dim. At one setting any
 # number may be. Farther out, many dim shots are a cliff.
-_NEIGHBOURHOODS = ((0.03, 1.0), (0.12, 0.2))
+_SAME_SETTING = 0.03
+_NEIGHBOURHOODS = ((_SAME_SETTING, 1.0), (0.12, 0.2))
 _LIVE_WITNESSES = 3
 NEIGHBOURS_IN_TIME = 512
 
@@ -69,6 +72,37 @@ def find_dead_shots(coordinates: Floats, values: Floats, first: int) -> Mask:
                 values[suspects], nearby, distances < radius**2, most_dim
             )
     return dead[first:]
+
+
+class Jams:
+    """Follows the shots in order. A jam outlasts its setting, and in a scan has few witnesses.
+
+    It begins with two dead shots, or two dim ones after two steady ones at the same setting, and
+    lasts until the signal is back.
+    """
+
+    def __init__(self) -> None:
+        self._point: list[float] = []
+        self._bright = 0.0
+        self._steady = self._dim = 0
+
+    def mark(self, points: Floats, values: Floats, dead: Mask) -> None:
+        """Add to `dead` in place."""
+        for row, (point, value) in enumerate(zip(points.tolist(), values.tolist(), strict=True)):
+            if value != value:
+                continue
+            stayed = math.dist(point, self._point or point) < _SAME_SETTING
+            self._point, is_dim = point, abs(value) < DEAD_SHARE * self._bright
+            if dead[row] or (is_dim and (self._dim >= 2 or (stayed and self._steady >= 2))):
+                self._dim += 1
+                self._steady *= stayed
+                if self._dim >= 2:
+                    dead[row] = True
+                    dead[row - 1] |= row > 0 and not math.isnan(values[row - 1])
+            else:
+                is_steady = stayed and self._bright / 2 < value < 2 * self._bright
+                self._steady = self._steady + 1 if is_steady else 1
+                self._bright, self._dim = value, 0
 
 
 def _dim_among_bright(values: Floats, others: Floats, near: Mask, most_dim: float) -> Mask:

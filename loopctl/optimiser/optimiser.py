@@ -156,12 +156,17 @@ class Optimiser:
         self, observations: Sequence[Observation], context: Floats, aimed_at: int | None
     ) -> None:
         plan = self._started.plan if self._started else None
-        if (setting := self._intake.take(observations, context, plan, aimed_at)) is not None:
-            self._rest_at(setting[: self._space.knob_count])
-            if observations[-1].context:
-                self._context = setting[self._space.knob_count :]
-            if self._started:
-                self._started.has_fired = True
+        if (settings := self._intake.take(observations, context, plan, aimed_at)) is None:
+            return
+        latest = [
+            row
+            for row, shot in enumerate(observations)
+            if not shot.earlier and (not self._started or self._started.answer(shot.shot_id))
+        ]
+        if latest:
+            self._rest_at(settings[latest[-1], : self._space.knob_count])
+            if observations[latest[-1]].context:
+                self._context = settings[latest[-1], self._space.knob_count :]
 
     def withdraw(self, shot_id: int, refused: bool = False) -> None:
         """Forget a pending shot. If it was `refused`, as by an operator, avoid that setting."""
@@ -267,7 +272,8 @@ class Optimiser:
         if self._history.corrected_since(settled.results, covered):
             settled = Settled(0, {})
         results = self._history.results(settled.results, covered)
-        return PlanRequest(settled, results, plan.contents if plan else None, self._context)
+        previous = plan.contents if plan else None
+        return PlanRequest(settled, results, previous, self._context, self._intake.reads_jitter)
 
     def plan_request(self) -> PlanRequest:
         """What a planner needs beside `scene`. Asking changes no decision."""

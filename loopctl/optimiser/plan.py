@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from loopctl.optimiser.candidates import Candidates, Knowledge
-from loopctl.optimiser.cover import SAME_SETTING, lay_out
+from loopctl.optimiser.cover import SAME_SETTING, lay_out, spare_settings
 from loopctl.optimiser.history import SUCCESS, Results
 from loopctl.optimiser.hyper import Hyper
 from loopctl.optimiser.model import OutcomeModel, Weighed
@@ -36,6 +36,7 @@ class Recipe(BaseModel):
     alignment: Alignment
     hypers: dict[str, Hyper]
     peaks: tuple[tuple[float, ...], ...]  # points, the best setting's first
+    reads_jitter: bool = True  # whether readbacks show it. If not, it is in the learnt noise
 
     @classmethod
     def read(cls, stored: bytes) -> "Recipe":
@@ -75,6 +76,7 @@ class PlanRequest:
     results: Results
     previous: Recipe | None
     context: Floats
+    reads_jitter: bool = True
 
     @property
     def covered(self) -> int:
@@ -129,14 +131,19 @@ class Plan:
         peaks = np.array(recipe.peaks).reshape(-1, scene.space.size)
         measured = pooled.coarse[lead].points
         settings, tried = lay_out(scene, self.context, peaks, measured, recipe.covered, share)
-        self.candidates = Candidates(scene, knowledge, settings, tried)
         self._laid_out = len(settings)
+        self._offer(scene, settings, tried)
         # These candidates count as untried, so each is fired once more.
         knobs = slice(scene.space.knob_count)
-        points = self.candidates.outlook.points
+        points = self.candidates.outlook.points[: self._laid_out]
         distances = squared_distances(knowledge.suspects[:, knobs], points[:, knobs])
         self.suspects: list[int] = distances.argmin(1).tolist()
-        tried[self.suspects] = False
+        self.candidates.tried[self.suspects] = False
+
+    def _offer(self, scene: Scene, settings: Floats, tried: Mask) -> None:
+        if len(spare := spare_settings(scene, settings, self.context)):
+            settings, tried = np.vstack([settings, spare]), np.pad(tried, (0, len(spare)))
+        self.candidates = Candidates(scene, self.knowledge, settings, tried)
 
     def recipe(self) -> bytes:
         """A few kilobytes of JSON, from which `Optimiser.rebuild` makes this plan again."""
@@ -145,8 +152,8 @@ class Plan:
     def move_to_context(self, scene: Scene, context: Floats) -> None:
         kept = slice(self._laid_out)
         settings = scene.space.with_context(self.candidates.settings[kept], context)
-        self.candidates = Candidates(scene, self.knowledge, settings, self.candidates.tried[kept])
         self.context = context
+        self._offer(scene, settings, self.candidates.tried[kept])
 
     def locate(self, scene: Scene, settings: Floats) -> list[int]:
         """The index of each setting among the candidates, which take on any that they lack."""
@@ -228,7 +235,7 @@ def learn(scene: Scene, recipe: Recipe, pooled: Pooled) -> Knowledge:
             weighed = unbent.condition_on_pools(pools, linear_rows, recipe.covered)
             suspects = np.vstack([suspects, pools.points[_lone_surprises(pools, weighed)]])
     measured = pooled.fine[next(iter(scene.setup.responses))]
-    return Knowledge(models, recipe.alignment, measured, suspects)
+    return Knowledge(models, recipe.alignment, measured, suspects, recipe.reads_jitter)
 
 
 def _lone_surprises(pools: Pools, weighed: Weighed) -> Mask:

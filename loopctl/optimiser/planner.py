@@ -66,7 +66,7 @@ def _refit(scene: Scene, request: PlanRequest, pooled: Pooled) -> Recipe:
         recipe = previous.model_copy(update=update, deep=True)
     else:
         recipe, before = blank_recipe(scene, request), 0
-    recipe.peaks = previous.peaks if previous else ()
+    recipe.peaks, recipe.reads_jitter = previous.peaks if previous else (), request.reads_jitter
     cold = now > 1.5 * before + 4
     stages = np.floor(np.log([before + 1, now + 1]) / np.log(_FRESH_START_EVERY))
     for round_number in range(_COLD_ROUNDS if cold else 1):

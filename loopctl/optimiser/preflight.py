@@ -9,6 +9,7 @@ from surrogate.features import PHYSICS_INPUTS
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
 
 _LITTLE = 0.25  # of the search space
+_LEARNING_RUNS = 100
 
 
 def preflight(scene: Scene) -> list[str]:
@@ -25,6 +26,13 @@ def preflight(scene: Scene) -> list[str]:
         notices.append(f"The prior knows nothing of {', '.join(unknown)}: the shots must teach it.")
     if unknown := [name for name in scene.setup.responses if name not in prior.layouts]:
         notices.append(f"The model does not predict {', '.join(unknown)}: the shots must teach it.")
+    counts = any(r.outcome.spectrum == "count" for r in scene.setup.responses.values())
+    spot_varies = any("spot_um(" in text for text in problem.prior.inputs.values())
+    if counts and spot_varies and problem.prior.spectrum_factor == "1":
+        notices.append(
+            "The model's spectra are per area. If a knob changes the spot, the count grows with "
+            'its area: set prior.spectrum_factor = "spot_area_m2(spot_um(...))".'
+        )
     if set(PHYSICS_INPUTS) <= {*ensemble.inputs, *ensemble.constants}:
         experiment = problem.prior.experiment
         wavelength_um = ensemble.constants.get("wavelength_um", STANDARD_WAVELENGTH_UM)
@@ -76,12 +84,15 @@ def gate_notice(scene: Scene, closed: bool = False) -> str:
         else:
             log = ", log = true" if ensemble.scales[name].log and low > 0 else ""
             knobs.append(f"{name} = {{ min = {low:.4g}, max = {high:.4g}{log} }}")
+    least, most = (f"{end:.3g}" for end in ranges[culprit])
+    here = f"is {least}" if least == most else f"runs from {least} to {most}"
+    rejects = scene.setup.problem.gate.mode == "reject"
     lines = [
-        "{} {} is most to blame: it runs from {:.3g} to {:.3g} here, and the model was trained "
-        "from {:.3g} to {:.3g}.".format(
-            notice, culprit, *ranges[culprit], *ensemble.domain[culprit]
-        ),
-        'Set gate.mode = "advise" to fire anyway, or extend the model with this learning campaign:',
+        f"{notice} {culprit} is most to blame: it {here} here, and the model was trained "
+        f"from {ensemble.domain[culprit][0]:.3g} to {ensemble.domain[culprit][1]:.3g}.",
+        'Set gate.mode = "advise" to fire anyway, or extend the model with this learning campaign:'
+        if rejects
+        else "This learning campaign would extend the model:",
         "[knobs]",
         *knobs,
         *(["[constants]", *constants] if constants else []),
@@ -89,5 +100,8 @@ def gate_notice(scene: Scene, closed: bool = False) -> str:
         *(f"{name} = {{}}" for name in ensemble.outputs),
         "[learn]",
         f"extend = '{prior.model}'",
+        "[adapter.pic]",
+        "[stop]",
+        f"shots = {_LEARNING_RUNS}",
     ]
     return "\n".join(lines)

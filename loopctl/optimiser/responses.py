@@ -10,6 +10,7 @@ from loopctl.optimiser.compiled import on_model_scale
 from loopctl.optimiser.space import Floats
 from loopctl.optimiser.spectra import MeasuredSpectrum
 from loopctl.problem import Observation, Outcome, Problem
+from surrogate.errors import InputError
 
 SPECTRUM_CUTOFF = "spectrum_cutoff_mev"
 """Read off every spectrum when no outcome is the cutoff, since it gives the energy scale."""
@@ -86,7 +87,10 @@ class Reader:
                 flagged += [(row, name, 1) for name in saturated]
                 flagged += [(row, name, -1) for name in observation.undetected]
             table.append([outcomes.get(name) for name in self._names])
-        measured = np.array(table, float)
+        try:
+            measured = np.array(table, float).reshape(len(table), len(self._names))
+        except (TypeError, ValueError):
+            raise InputError(f"Give one number, or None, for each of {self._names}.") from None
         sides = np.zeros(measured.shape)
         for row, name, side in flagged:
             if name in self._names:
@@ -97,4 +101,10 @@ class Reader:
                         limit if np.isfinite(limit) else np.nan if side > 0 else 0
                     )
         values = on_model_scale(measured, sides, self._low, self._high, self._logs, self._weakest)
-        return measured, values, sides
+        # A shot that was not detected may have been as strong as the detector's threshold.
+        for row, name, side in flagged:
+            if side < 0 and name in self._names:
+                column = self._names.index(name)
+                if not measured[row, column] and self._low[column] == -math.inf:
+                    measured[row, column] = np.nan_to_num(self._weakest[column])
+        return np.maximum(measured, self._low), values, sides

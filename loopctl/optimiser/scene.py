@@ -52,7 +52,9 @@ class Scene:
             uniform = qmc.Sobol(space.knob_count, seed=self.setup.random(0)).random(size)
             uniform[0] = 0.5
             settings = space.spread_out(uniform, self.setup.usual_context)
-            settings = distinct(settings[space.allowed(settings)][:_SURVEY_SIZE])
+            settings = distinct(
+                settings[space.allowed(settings, in_any_context=True)][:_SURVEY_SIZE]
+            )
             if len(settings) >= _SURVEY_SIZE // 8 or not self.setup.problem.constraints:
                 break
         if not len(settings):

@@ -50,10 +50,12 @@ class Space:
         # The knob or context value behind each of the kernel's coordinates.
         self.owners = self.ordered + [i for i in self.unordered for _ in self._levels[i]]
         self._rules = [
-            (problem.expression(constraint.keep), *constraint.bounds)
+            (problem.expression(constraint.keep), constraint)
             for constraint in problem.constraints
             if not problem.outcomes_in(constraint.keep)
         ]
+        self._steady_rules = [r for r in self._rules if not {*r[0].names} & {*problem.context}]
+        self.context_constrains = len(self._steady_rules) < len(self._rules)
 
     @property
     def smallest_changes(self) -> Floats:
@@ -82,9 +84,15 @@ class Space:
     def nearest_settings(self, points: Floats) -> Floats:
         """The nearest settings that can be fired: inside the ranges, and on a step or value."""
         settings = self.to_settings(points)
+        knobs = slice(self.knob_count)
         ends = np.where(points <= 0, self.low, np.where(points >= 1, self.high, settings))
+        settings[:, knobs] = ends[:, knobs]
+        return self.rounded(settings)
+
+    def rounded(self, settings: Floats) -> Floats:
+        """The same, from `[n, size]` settings and in place."""
         for i in range(self.knob_count):
-            settings[:, i] = self._round(i, ends[:, i])
+            settings[:, i] = self._round(i, settings[:, i])
         return settings
 
     def _round(self, index: int, values: Floats) -> Floats:
@@ -122,14 +130,13 @@ class Space:
         """What an expression may use."""
         return {**self._constants, **dict(zip(self.names, settings.T, strict=True))}
 
-    def allowed(self, settings: Floats) -> Mask:
+    def allowed(self, settings: Floats, *, in_any_context: bool = False) -> Mask:
         """Which settings lie in the ranges and obey the constraints between knobs."""
         knobs = slice(self.knob_count)
         inside = (settings >= self.low) & (settings <= self.high)
         allowed: Mask = inside[:, knobs].all(1)
-        for expression, low, high in self._rules:
-            value = expression.evaluate(self.columns(settings))
-            allowed &= (value >= low) & (value <= high)
+        for expression, rule in self._steady_rules if in_any_context else self._rules:
+            allowed &= rule.holds(expression.evaluate(self.columns(settings)))
         return allowed
 
     def towards(self, position: Floats, target: Floats) -> Floats:

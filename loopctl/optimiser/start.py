@@ -12,6 +12,7 @@ from loopctl.optimiser.scene import Scene
 from loopctl.optimiser.space import Floats
 
 _SAMPLE = 96
+_CRITICAL_DOUBT = 2.0
 
 
 def sample_points(scene: Scene) -> Floats:
@@ -36,7 +37,11 @@ def choose_units(
         deviation = float(np.sqrt(weight @ (pools.value - centre) ** 2))
         if deviation <= 1e-12 * abs(centre):
             deviation = 1.0 if response.log else abs(centre) or 1.0
-        return Hyper(centre=centre, scale=deviation)
+        # A few safe shots do not show that the outcome varies too little to reach a limit.
+        room = _CRITICAL_DOUBT * scene.setup.goals.critical_room(name, centre)
+        return Hyper(
+            centre=centre, scale=max(deviation, room / len(pools) ** 0.5 if len(pools) else 0)
+        )
     if prior_rows is not None and response.log:
         return Hyper(centre=centre, prior_centre=float(weight @ prior_rows[:, 0]))
     across = scene.prior_rows(sample_points(scene), alignment)[name][:, 0]

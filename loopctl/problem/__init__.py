@@ -16,6 +16,7 @@ from loopctl.problem.sections import (
 )
 from loopctl.problem.shots import (
     Z_95,
+    ClosedNow,
     Decision,
     Diagnostics,
     Estimate,
@@ -26,6 +27,7 @@ from loopctl.problem.shots import (
 
 __all__ = [
     "Z_95",
+    "ClosedNow",
     "Constraint",
     "Context",
     "Decision",

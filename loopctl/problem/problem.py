@@ -1,5 +1,6 @@
 """The whole problem, and the checks that span its sections."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
@@ -63,10 +64,8 @@ class Problem(Section):
             constraint
             for constraint, expression in self._critical
             if all(known.get(name) is not None for name in expression.names)
-            and (
-                (value := float(expression.evaluate(known))) < constraint.bounds[0]
-                or value > constraint.bounds[1]
-            )
+            and not math.isnan(value := float(expression.evaluate(known)))
+            and not constraint.holds(value)
         ]
 
     @cached_property
@@ -100,7 +99,10 @@ class Problem(Section):
         if not 1 <= len(self.goals) <= MAX_GOALS:
             raise ValueError(f"goals: give 1 to {MAX_GOALS} [[goals]], not {len(self.goals)}.")
         if len({goal.text for goal in self.goals}) < len(self.goals):
-            raise ValueError("goals: two goals are the same. Remove one.")
+            raise ValueError(
+                "goals: two goals are the same expression, which is also their name. Remove one "
+                'or, to weigh a mean against a quantile, write one in brackets, as "(y)".'
+            )
         if len({bool(goal.explore) for goal in self.goals}) > 1:
             raise ValueError("goals: explore does not mix with maximize or minimize. Remove one.")
         for number, goal in enumerate(self.goals, 1):

@@ -1,12 +1,17 @@
 """The sections of a campaign file that say what to search."""
 
 import math
+import os
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from adapters.settings import Section
+
+PathText = Annotated[
+    str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)
+]
 
 
 def _require(condition: object, cure: str) -> None:
@@ -41,6 +46,13 @@ class KnobSection(Section):
             return min(self.values), max(self.values)
         assert self.min is not None and self.max is not None
         return self.min, self.max
+
+    @field_validator("values", mode="before")
+    @classmethod
+    def _no_words(cls, values: Any) -> Any:
+        words = isinstance(values, list | tuple) and any(str(v)[:1].isalpha() for v in values)
+        _require(not words, "give numbers. Number the targets, and add ordered = false.")
+        return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -165,11 +177,11 @@ class LearnGoal(Section):
     """In place of goals: choose the runs that most improve an ensemble, and write it."""
 
     outputs: tuple[str, ...] = ()  # none: every outcome but cost_s
-    extend: str | None = None
+    extend: PathText | None = None
     favour_high: str | None = None
     per_cost: bool = False
-    test: str | None = None
-    model: str = "model"
+    test: PathText | None = None
+    model: PathText = "model"
 
 
 class Constraint(Section):
@@ -186,6 +198,11 @@ class Constraint(Section):
             -math.inf if self.above is None else self.above,
             math.inf if self.below is None else self.below,
         )
+
+    def holds(self, values: Any) -> Any:
+        """For a number or an array. Rounding is forgiven, so that 0.1 + 0.2 is not above 0.3."""
+        low, high = self.bounds
+        return (values >= low - 1e-14 * abs(low)) & (values <= high + 1e-14 * abs(high))
 
     def __str__(self) -> str:
         limits = (("above", self.above), ("below", self.below))
@@ -209,7 +226,7 @@ class Experiment(Section):
 class PriorSection(Section):
     """The ensemble, and how its inputs follow from the knobs."""
 
-    model: str = "shipped"
+    model: PathText = "shipped"
     inputs: dict[str, str] = Field(default_factory=dict)
     spectrum_factor: str = "1"
     experiment: Experiment = Experiment()

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from surrogate.errors import InputError
+
 Z_95 = 1.959964  # standard deviations from the middle of a 95% interval to its ends
+
+
+class ClosedNow(InputError):
+    """No setting may be fired in the present context. Another context may allow some."""
 
 
 class Estimate(NamedTuple):
@@ -71,7 +77,7 @@ class Recommendation:
     setting: dict[str, float]
     goals: dict[str, Estimate]  # by the goal's text
     outcomes: dict[str, Estimate]
-    feasible: bool = True  # whether the outcome constraints probably hold here
+    feasible: bool = True  # whether the outcome constraints hold here, with a chance of about 80%
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,8 +72,7 @@ def walk_through(log: ShotLog, seed: int = 0) -> Walk:
     choices = Settings.of(log, np.zeros(len(log), bool)).leading(MAX_CHOICES)
     if not len(choices):
         raise InputError(f"{log.source}: no shot lies inside the ranges in [knobs]. Widen them.")
-    optimiser = Optimiser(log.problem, seed)
-    optimiser.restrict(log.named(point) for point in log.grouping[0][np.sort(choices)])
+    optimiser = _among(log, choices, seed)
     gate = _judge(optimiser, log, choices)
     predictions = _predict_in_order(optimiser, log)
     free = Optimiser(log.problem, seed)
@@ -82,6 +81,10 @@ def walk_through(log: ShotLog, seed: int = 0) -> Walk:
     dead = np.zeros(len(log), bool)
     # Only hindsight can tell that the first shot at a setting was dead.
     dead[[*optimiser.dead_shots(), *free.dead_shots()]] = True
+    if dead.sum() > len(optimiser.dead_shots()) and len(log) <= ONE_BY_ONE:
+        optimiser = _among(log, choices, seed)
+        optimiser.observe_many(log.observations(slice(None)))
+        optimiser.replan()
     best = optimiser.best() or free.best()
     if best is None:
         raise InputError(
@@ -98,6 +101,12 @@ def walk_through(log: ShotLog, seed: int = 0) -> Walk:
         _next_shots(free, len(log)),
         optimiser.diagnostics(),
     )
+
+
+def _among(log: ShotLog, settings: Indices, seed: int) -> Optimiser:
+    optimiser = Optimiser(log.problem, seed)
+    optimiser.restrict(log.named(point) for point in log.grouping[0][np.sort(settings)])
+    return optimiser
 
 
 def _known_before(log: ShotLog, shots: Indices) -> list[dict[str, float]]:

@@ -2,6 +2,7 @@ import json
 import math
 import sqlite3
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -241,6 +242,41 @@ def test_a_full_disk_sends_no_further_shot_and_loses_none(lab, monkeypatch):
 def test_it_stops_by_time_or_by_a_reached_value(lab, stop, reason):
     lab.serve(slowly)
     assert reason in lab.campaign(stop=stop).run()["reason"]
+
+
+def test_a_value_that_the_last_fit_takes_back_ends_nothing(lab):
+    doubted_at = []
+
+    def doubt_once(search):
+        if not doubted_at:
+            doubted_at.append(len(lab.fired))
+            search.seen = {k: replace(v, outcomes={"y": 0}) for k, v in search.seen.items()}
+
+    def fire(setpoint):
+        search = lab.searches[-1]
+        if len(lab.fired) == 1:
+            search.finish = lambda: doubt_once(search)
+        time.sleep(0.01)
+        return {"y": 100}
+
+    lab.serve(fire)
+    campaign = lab.campaign(stop={"reached": 90})
+    status = campaign.run()
+    assert "reached 90" in status["reason"] and status["shots"] > doubted_at[0]
+
+
+def test_a_context_that_allows_no_setting_pauses_the_campaign(lab, monkeypatch):
+    monkeypatch.undo()  # the real optimiser
+    lab.serve(
+        lambda s: Measurement(outcomes={"y": 1}, context={"heat": len(lab.fired)}),
+        context={"heat": ""},
+    )
+    limit = {"keep": "heat", "below": 2.5}
+    campaign = lab.campaign(context={"heat": {"min": 0, "max": 4}}, constraints=[limit])
+    lab.start(campaign)
+    status = lab.wait_for(campaign, lambda status: status["paused"])
+    assert "At heat = 3, no setting keeps heat below 2.5" in status["paused"]
+    assert len(lab.fired) == 3
 
 
 def test_a_warm_start_is_copied_in_once_and_spends_no_budget(lab):

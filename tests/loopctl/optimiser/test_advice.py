@@ -64,3 +64,31 @@ def test_an_expressions_interval_follows_its_outcomes():
     setup = problem(1, goals=[{"maximize": "3 * y + 1"}])
     best = taught(setup, logged(uniform(20, 1), noisy(hill, 0.1))).best()
     assert best.goals["3 * y + 1"] == pytest.approx(3 * np.array(best.outcomes["y"]) + 1, rel=2e-3)
+
+
+@pytest.mark.parametrize(("quantile", "truth"), [(None, 1.0), (0.1, 1 - 1.28 * 0.2)])
+def test_a_few_lucky_shots_do_not_lift_the_interval_above_the_truth(quantile, truth):
+    flat = problem(1, goals=[{"maximize": "y", "quantile": quantile}])
+    lucky = [
+        taught(flat, logged(uniform(6, 1, seed), noisy(lambda _: 1, 0.2, seed))).best().goals["y"]
+        for seed in range(12)
+    ]
+    assert sum(each.lo > truth for each in lucky) <= 1
+
+
+def test_a_constraint_that_holds_by_an_even_chance_does_not_count_as_kept():
+    limited = problem(1, outcomes=TWO, constraints=[{"keep": "z", "below": 0.51}])
+    shots = [
+        Observation(shot, {"x0": shot // 2 / 9}, {"y": shot / 20, "z": 0.4 + 0.2 * (shot % 2)})
+        for shot in range(20)
+    ]
+    assert not taught(limited, shots).best().feasible
+
+
+def test_a_saturated_best_is_reported_and_an_undetected_one_has_not_converged():
+    bright, _ = run(problem(outcomes={"y": {"ceiling": 0.5}}), hill, 20)
+    assert any("ceiling" in notice for notice in bright.diagnostics().notices)
+    dark = taught(
+        problem(outcomes={"y": {"floor": 0.3, "log": True}}), logged(uniform(60), lambda _: 0)
+    )
+    assert not dark.diagnostics().converged and not dark.dead_shots()

@@ -114,3 +114,10 @@ def test_convergence_is_claimed_only_near_the_optimum():
     run(optimiser, measure, 50, first=8)
     assert optimiser.diagnostics().converged
     assert hill(optimiser.best().setting) > 0.97
+
+
+def test_a_goal_that_divides_by_an_outcome_is_not_lured_to_where_that_vanishes():
+    cost = problem(goals=[{"minimize": "(1 + x1 / 10) / y"}])
+    optimiser, decisions = run(cost, noisy(lambda s: hill(s, width=0.15)), 50)
+    assert hill(optimiser.best().setting, width=0.15) > 0.9
+    assert np.mean([hill(each.setpoint, width=0.15) for each in decisions[30:]]) > 0.7

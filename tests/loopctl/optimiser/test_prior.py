@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from loopctl import InputError
+from loopctl.campaign.file import CampaignFile
 from loopctl.optimiser import Optimiser
-from loopctl.problem import Observation, Problem
+from loopctl.problem import Observation
 from surrogate.ensemble import Ensemble
 from tests.loopctl.optimiser.helpers import UNIT, noisy, problem, replan, run, taught
 
@@ -111,7 +112,7 @@ def test_a_shut_gate_names_the_input_and_gives_a_learning_campaign(foothill_mode
     optimiser = Optimiser(guided(foothill_model, {"a": {"min": 0.7, "max": 1}, "b": UNIT}))
     (notice,) = optimiser.preflight()
     assert "admits none" in notice and "a is most to blame" in notice
-    campaign = Problem.parse(tomllib.loads(notice[notice.index("[knobs]") :]))
+    campaign = CampaignFile.parse(tomllib.loads(notice[notice.index("[knobs]") :]))
     assert campaign.learn.extend == foothill_model
     assert campaign.knobs["a"].bounds == pytest.approx((0.7, 1), abs=0.01)
     with pytest.raises(InputError, match="advise"):

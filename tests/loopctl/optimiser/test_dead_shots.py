@@ -1,0 +1,47 @@
+"""Shots that gave nothing by the machine's fault, and those that only look so."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from loopctl.problem import Observation
+from tests.loopctl.optimiser.helpers import hill, logged, noisy, problem, run, taught, uniform
+
+
+def scan(repeats, jam):
+    """Six settings in turn, of which the fourth is the best."""
+    points = np.linspace(0, 1, 6).repeat(repeats)[:, None]
+    shots = logged(points, noisy(lambda s: 12 * hill(s, 0.6, 0.14), 0.06))
+    return [replace(s, outcomes={"y": 0.01}) if s.shot_id in jam else s for s in shots]
+
+
+@pytest.mark.parametrize(("repeats", "jam"), [(15, range(49, 60)), (5, range(17, 28))])
+def test_a_jam_in_a_scan_does_not_cost_the_best_setting(repeats, jam):
+    optimiser = taught(problem(1), scan(repeats, jam))
+    assert optimiser.dead_shots() == list(jam)
+    assert optimiser.best().setting["x0"] == pytest.approx(0.6, abs=0.08)
+
+
+def test_one_dud_before_a_dark_setting_is_no_jam():
+    values = [10, 11, 9, 10, 0.01, 0.1, 0.12, 0.11, 0.1]
+    shots = [Observation(i, {"x0": 0.5 * (i > 4)}, {"y": y}) for i, y in enumerate(values)]
+    assert taught(problem(1), shots).dead_shots() == [4]
+
+
+@pytest.mark.parametrize("goal", [{"maximize": "y / (1 + x1)"}, {"minimize": "(1 + x1) / y"}])
+def test_dead_shots_are_found_under_a_goal_that_is_an_expression(goal):
+    optimiser = taught(problem(goals=[goal]), logged(uniform(40), noisy(hill)))
+    run(optimiser, lambda _: 0.004, 11, first=40)
+    assert len(optimiser.dead_shots()) >= 10
+
+
+@pytest.mark.parametrize("floor", [0.3, None])
+def test_an_undetected_shot_near_the_threshold_is_a_bound(floor):
+    shots = [
+        shot if shot.outcomes["y"] > 0.3 else replace(shot, outcomes={"y": 0}, undetected=("y",))
+        for shot in logged(np.linspace(0, 1, 4).repeat(25)[:, None], noisy(lambda _: 0.33, 0.2))
+    ]
+    optimiser = taught(problem(1, outcomes={"y": {"floor": floor, "log": True}}), shots)
+    assert not optimiser.dead_shots()
+    assert optimiser.best().goals["y"].lo < 0.33 < optimiser.best().goals["y"].hi
