@@ -15,6 +15,7 @@ from surrogate.examples import CALIBRATION, TRAIN, Examples, setting_groups
 from surrogate.features import CUTOFF, FLUX, InputMap, standardisation, standardise
 from surrogate.fitting import MEMBERS, Effort, batches, focal_weights, robust_likelihood
 from surrogate.networks import new_stack, run_stack
+from surrogate.repeats import Repeats
 from surrogate.scalars import mean_and_variance, split_heads
 from surrogate.scale import Scale
 from surrogate.spectra import FLUX_THRESHOLD_MEV
@@ -92,23 +93,34 @@ class _Fit:
     """The standardised data of one fit, and what held-out rows say about its networks."""
 
     def __init__(
-        self, features: Floats, target: Floats, floor: Floats, rehearsals: list[_Rehearsal]
+        self,
+        x: Floats,
+        features: Floats,
+        target: Floats,
+        floor: Floats,
+        rehearsals: list[_Rehearsal],
     ) -> None:
         self.features, self.target, self.floor = features, target, floor
         self.rehearsals = rehearsals
         self.held = np.concatenate([rehearsal.held for rehearsal in rehearsals])
         self.outcomes = target.shape[1]
+        self.repeats = Repeats.among(x, target)
+
+    def ask(
+        self, networks: Mapping[str, Floats], members: slice, rows: NDArray[np.intp]
+    ) -> tuple[Floats, Floats, Floats]:
+        """Some members' mean, disagreement and log noise at some rows, each `[n, k]`."""
+        own = slice(members.start * self.outcomes, members.stop * self.outcomes)
+        stack = {name: array[own] for name, array in networks.items()}
+        means, noise = split_heads(run_stack(stack, self.features[rows]), self.outcomes)
+        mean, disagreement = mean_and_variance(means)
+        return np.maximum(mean, self.floor), disagreement, noise.mean(0)
 
     def rehearse(self, networks: Mapping[str, Floats]) -> tuple[Floats, Floats, Floats]:
         """The mean, disagreement and log noise of the held-out rows, each `[n, k]`."""
-        parts = []
-        for each in self.rehearsals:
-            own = slice(each.members.start * self.outcomes, each.members.stop * self.outcomes)
-            stack = {name: array[own] for name, array in networks.items()}
-            means, noise = split_heads(run_stack(stack, self.features[each.held]), self.outcomes)
-            parts.append((*mean_and_variance(means), noise.mean(0)))
+        parts = [self.ask(networks, each.members, each.held) for each in self.rehearsals]
         mean, disagreement, log_noise = map(np.concatenate, zip(*parts, strict=True))
-        return np.maximum(mean, self.floor), disagreement, log_noise
+        return mean, disagreement, log_noise
 
     def descend(
         self,
@@ -147,7 +159,7 @@ class _Fit:
             if step in checks:
                 now = descent.arrays()
                 error = np.abs(self.target[self.held] - self.rehearse(now)[0])
-                error = np.nansum(error, 0)
+                error = np.nansum(self.repeats.weight[self.held] * error, 0)
                 # Later steps win near ties: they are the less noisy.
                 better = np.resize(error < 1.02 * lowest, len(chances))
                 lowest = np.fmin(lowest, error)
@@ -182,6 +194,7 @@ def fit_scalars(
     outcomes["floor"] = np.array([np.log(s.floor) if s.log and s.floor else -np.inf for s in own])
     rehearsals = _plan_rehearsals(examples, effort.rng)
     fit = _Fit(
+        examples.x,
         standardise(expanded, standard).astype(np.float32),
         (y - outcomes["mean"]) / outcomes["sd"],
         (outcomes["floor"] - outcomes["mean"]) / outcomes["sd"],
@@ -191,6 +204,7 @@ def fit_scalars(
     count = rehearsals[-1].members.stop
     # Members weigh the rows differently, so that they disagree where noise leaves room to.
     chances = effort.rng.gamma(4.0, size=(count, len(own), len(y))) * np.isfinite(y).T * trained
+    chances *= fit.repeats.weight.T
     for rehearsal in rehearsals:
         chances[rehearsal.members] *= rehearsal.trained
     if CUTOFF in examples.outputs:
@@ -212,11 +226,13 @@ def fit_scalars(
     log_density, sparsest, novelty = _rehearse_support(unit, rehearsals, rejected_share, effort.rng)
     held = HeldOut(np.nan_to_num(truth - mean), disagreement, log_noise, uninformative, log_density)
     final = {name: array[: MEMBERS * len(own)].copy() for name, array in networks.items()}
+    at_repeats = fit.ask(networks, slice(0, MEMBERS), fit.repeats.rows)[0]
     arrays = (
         with_prefix("features", standard)
         | with_prefix("outcomes", outcomes)
         | with_prefix("flux_rule", _flux_rule(examples, scales, fit.floor))
         | with_prefix("networks", final)
+        | with_prefix("bumps", fit.repeats.bumps(unit, at_repeats))
         | with_prefix("support", new_support(unit[trained], effort.rng) | {"sparsest": sparsest})
         | with_prefix("calibration", calibrate(held, novelty, rejected_share))
     )

@@ -57,6 +57,7 @@ class ScalarBranches:
         self.support = Support(under_prefix("support", arrays))
         self.networks = Weights(under_prefix("networks", arrays))
         self._correction = Weights(under_prefix("correction", arrays))
+        self._bumps = Weights(under_prefix("bumps", arrays))
         self.constants = Weights(
             {
                 **under_prefix("features", arrays),
@@ -76,7 +77,12 @@ class ScalarBranches:
                 self.input_map.to_unit(x) + self._correction.like(x)["shift"]
             )
         outputs = run_stack(self.networks.like(x), self.network_inputs(x))
-        return split_heads(outputs, len(self.constants.arrays["sd"]))
+        means, log_noise = split_heads(outputs, len(self.constants.arrays["sd"]))
+        if self._bumps.arrays:
+            w = self._bumps.like(x)
+            squares = ((self.input_map.to_unit(x)[:, None] - w["centre"]) ** 2).sum(2)
+            means = means + namespace(x).exp(-0.5 * squares / w["width"] ** 2) @ w["height"]
+        return means, log_noise
 
     def _zero_unreached_flux(self, mean: Array) -> Array:
         """Lower the `[n, k]` standardised flux to its floor where the cutoff is under 1 MeV."""

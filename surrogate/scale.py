@@ -10,6 +10,7 @@ from surrogate.spectra import FLUX_FLOOR_PER_M2
 
 TINY = 1e-37  # still a normal number in single precision
 OUTCOME_WORDS = re.compile(r"cut_?off|e_?max|max_?energy|flux|protons|yield|charge|dose", re.I)
+_NOISE_SHARE = 0.05  # of a strong shot: how far below zero a beam's reading may fall by noise
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,14 @@ KNOWN_SCALES = {
 
 
 def log_scale(values: Floats) -> Scale:
-    """A log scale on which zeros, taken as below detection, lie just under the weakest value."""
-    return Scale(True, float(values[values > 0].min()) / 2 if (values <= 0).any() else 0.0)
+    """A log scale whose floor, if any value is below detection, lies just under the weakest one.
+
+    Negative values are noise, and raise the floor to their size.
+    """
+    if not (values <= 0).any():
+        return Scale(True)
+    noise = -values[values < 0].mean() if (values < 0).any() else 0.0
+    return Scale(True, float(max(values[values > 0].min() / 2, noise)))
 
 
 def input_scale(name: str, values: Floats) -> Scale:
@@ -61,9 +68,11 @@ def input_scale(name: str, values: Floats) -> Scale:
 
 
 def output_scale(name: str, values: Floats) -> Scale:
-    """Logarithmic for an outcome that is never negative, if it is a beam's or has a long tail."""
-    positive = values[values > 0]
-    if values.min() < 0 or len(np.unique(positive)) < 2:
+    """Logarithmic for a beam's outcome or one with a long tail, unless it is truly negative."""
+    positive, is_beam = values[values > 0], bool(OUTCOME_WORDS.search(name))
+    if len(np.unique(positive)) < 2:
+        return Scale()
+    if values.min() < -is_beam * _NOISE_SHARE * np.quantile(positive, 0.9):
         return Scale()
     if name == "flux_per_m2" and np.median(positive) > 100 * FLUX_FLOOR_PER_M2:
         return Scale(True, FLUX_FLOOR_PER_M2)
@@ -72,5 +81,5 @@ def output_scale(name: str, values: Floats) -> Scale:
         centred = (sample - sample.mean()) / np.ptp(sample)
         return abs(float((centred**3).mean() / centred.std() ** 3))
 
-    is_log = OUTCOME_WORDS.search(name) or skewness(np.log(positive)) < skewness(positive) + 0.3
+    is_log = is_beam or skewness(np.log(positive)) < skewness(positive) + 0.3
     return log_scale(values) if is_log and positive.max() > 1.5 * positive.min() else Scale()
