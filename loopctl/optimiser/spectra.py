@@ -6,10 +6,7 @@ from numpy.typing import ArrayLike
 from loopctl.optimiser.space import Floats
 from loopctl.problem import Diagnostic, Outcome
 from surrogate.errors import InputError
-
-_NOISE_MULTIPLE = 3.0
-_BINS_IN_A_ROW = 3
-_FEW_BINS = 30
+from surrogate.noisy_spectra import end_of_last_stretch, last_signal_bin, noise_sd
 
 
 def summarise(
@@ -51,21 +48,11 @@ class MeasuredSpectrum:
         seen &= energy <= (diagnostic.max_mev or np.finfo(float).max)
         order = np.flatnonzero(seen)[np.argsort(energy[seen], kind="stable")]
         self.energy_mev, signal = energy[order], signal[order]
-        floor = diagnostic.noise_floor
-        if floor is None:
-            # Only noise goes below zero, so the negative bins show its size.
-            negative = signal[signal < 0]
-            floor = _NOISE_MULTIPLE * np.sqrt(np.mean(negative**2)) if len(negative) else 0.0
-        self._last = self._last_bin(signal > floor)
+        if diagnostic.noise_floor is None and (noise := noise_sd(signal)):
+            self._last = last_signal_bin(signal, noise)
+        else:
+            self._last = end_of_last_stretch(signal > (diagnostic.noise_floor or 0))
         self.signal = np.where(np.arange(len(signal)) <= self._last, np.maximum(signal, 0), 0)
-
-    @staticmethod
-    def _last_bin(lit: ArrayLike) -> int:
-        """The end of the last stretch of signal. A hot pixel or two is no stretch."""
-        lit = np.asarray(lit, float)
-        length = _BINS_IN_A_ROW if len(lit) > _FEW_BINS else 1
-        in_a_row = np.convolve(np.append(lit, 0), np.ones(length))
-        return int(np.flatnonzero(in_a_row >= length).max(initial=-1))
 
     @property
     def saturated(self) -> bool:
