@@ -26,9 +26,9 @@ _CEILING_NOTE = (
 
 
 def stored_runs(ensemble: Ensemble) -> list[Path]:
-    """The project's own PIC runs, on which a model of the standard problem can be tested."""
+    """The project's own PIC runs, which can test an untuned model of the standard problem."""
     paths = [DATASETS / name for name in ("core.parquet", "wide.parquet")]
-    if not ensemble.is_standard or not paths[0].is_file():
+    if not ensemble.is_standard or ensemble.is_fine_tuned or not paths[0].is_file():
         raise InputError("Name a table to test the model on: loopctl evaluate TABLE --model MODEL.")
     return [path for path in paths if path.is_file()]
 

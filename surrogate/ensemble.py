@@ -12,7 +12,7 @@ import pandas as pd
 from surrogate.arrays import Array, Floats, in_chunks, namespace, under_prefix
 from surrogate.calibration import LEVEL, calibrated_noise, half_width
 from surrogate.errors import InputError
-from surrogate.examples import Examples, Table, as_frame
+from surrogate.examples import Examples, Table, as_frame, check_model_units
 from surrogate.features import CUTOFF, FLUX, PHYSICS_INPUTS, WAVELENGTH, InputMap
 from surrogate.gate import Gate
 from surrogate.plasma import STANDARD_WAVELENGTH_UM
@@ -23,9 +23,10 @@ from surrogate.tables import find_columns, has_column, place, source_of
 
 logger = logging.getLogger(__name__)
 
-ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
+_ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
 _CHUNK_ROWS, _CHUNK_SPECTRA, _CHUNK_COARSE_CURVES = 256, 16, 512
 _BY_MEMBER = ("networks.", "spectrum.router.", "spectrum.experts.")
+_OF_TUNING = ("correction.", "tuned_", "untuned.")
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
 
 
@@ -73,6 +74,36 @@ class Ensemble:
     def is_fine_tuned(self) -> bool:
         """Whether it has been corrected to another truth than its runs."""
         return "fine_tunes" in self.card.provenance
+
+    def untuned(self) -> "Ensemble":
+        """The model as it was before any fine-tuning."""
+        if not self.is_fine_tuned:
+            return self
+        if "untuned" not in self.card.provenance:
+            raise InputError(
+                "This model was fine-tuned by a loopctl before 0.4.0, which kept no way back. "
+                "Use the one it came from."
+            )
+        kept = {name: a for name, a in self.arrays.items() if not name.startswith(_OF_TUNING)}
+        card = Card.model_validate(self.card.provenance["untuned"])
+        return Ensemble(card, kept | under_prefix("untuned", self.arrays))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its predictions must know about where they come from."""
+        if not self.is_fine_tuned:
+            return [_ONE_DIMENSION_NOTE] * self.is_shipped
+        origin = self.card.provenance
+        tuned = origin["tuned_outputs"] + ["the spectrum"] * origin.get("tuned_spectrum", False)
+        notes = [f"Fine-tuned on {origin['tuned_on']['name']}: {', '.join(tuned)}."]
+        rest = [name for name in self.outputs if name not in tuned]
+        if self.has_spectrum and not origin.get("tuned_spectrum", True):
+            rest.append(
+                "the spectrum's shape and height" if FLUX in rest else "the spectrum's shape"
+            )
+        is_1d = any(solver.startswith("loopctl-pic") for solver in self.solvers)
+        source = "1D PIC runs" if is_1d else "the original model"
+        return notes + [f"Not tuned, and so still as in {source}: {', '.join(rest)}."] * bool(rest)
 
     @property
     def solvers(self) -> list[str]:
@@ -206,7 +237,8 @@ class Ensemble:
 
     def settings(self, table: Table) -> Floats:
         """A table's inputs as `[n, d]`, checked."""
-        frame = as_frame(table)
+        frame = as_frame(table, spectrum_files=False)
+        check_model_units(frame, self.inputs, self.card.provenance)
         x: Floats = find_columns(frame, self.inputs, complete=True).to_numpy()
         for name, column in zip(self.inputs, x.T, strict=True):
             may_be_zero = self.domain[name][0] <= 0 or name == "preplasma_um"
@@ -218,6 +250,10 @@ class Ensemble:
                 )
         self.warn_of_constants(frame)
         return x
+
+    def check_units(self, frame: pd.DataFrame) -> None:
+        """Refuse a table that states another unit for an input or an outcome than the model's."""
+        check_model_units(frame, [*self.inputs, *self.outputs], self.card.provenance)
 
     def warn_of_constants(self, frame: pd.DataFrame) -> None:
         """Say which of a table's columns differ from what the model has to assume."""
@@ -255,7 +291,7 @@ class Ensemble:
         """
         if not 0 < level < 1:
             raise InputError(f"The level is {level}. Give a share between 0 and 1, such as 0.95.")
-        frame = as_frame(table)
+        frame = as_frame(table, spectrum_files=False)
         x = self.settings(frame)
         belief = self.belief(x)
         columns: dict[str, Any] = dict(zip(self.inputs, x.T, strict=True))

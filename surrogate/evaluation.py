@@ -123,9 +123,10 @@ class Evaluation:
 
     def __init__(self, ensemble: Ensemble, table: Table) -> None:
         self.ensemble = ensemble
-        frame = as_frame(table)
+        frame = as_frame(table, CUTOFF in ensemble.outputs)
         spectra = read_spectra(frame) if ensemble.has_spectrum and has_spectra(frame) else None
-        frame = frame if spectra is None else with_cutoffs(frame, spectra)
+        frame = with_cutoffs(frame) if CUTOFF in ensemble.outputs else frame
+        ensemble.check_units(frame)
         frame = with_blank_outcomes(frame, ensemble.outputs)
         self.everything = read_examples(frame, ensemble.inputs, ensemble.outputs)
         is_test = self.everything.split == TEST

@@ -10,8 +10,9 @@ NOMINAL_LEVELS = np.linspace(0.05, 0.95, 19)
 
 def r_squared(truth: Floats, predicted: Floats) -> float:
     """The share of the truth's variance that the prediction explains."""
-    variance = np.var(truth) if len(truth) else 0.0
-    return float(1 - np.mean((truth - predicted) ** 2) / variance) if variance > 0 else np.nan
+    if not len(truth) or np.ptp(truth) == 0:  # the variance would be rounding dust
+        return np.nan
+    return float(1 - np.mean((truth - predicted) ** 2) / np.var(truth))
 
 
 def row_r_squared(truth: Floats, predicted: Floats, counted: Floats) -> Floats:

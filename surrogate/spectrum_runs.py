@@ -51,10 +51,16 @@ def normalised_shapes(runs: SpectrumRuns, floor: float) -> tuple[Floats, Floats]
     return (shapes - height[:, None]).astype(np.float32), height
 
 
+def counted_flux(runs: SpectrumRuns, shapes: Floats, height: Floats) -> Floats:
+    """`[n]` integrals of the spectra above the threshold."""
+    above = _count_above(shapes, np.sqrt(FLUX_THRESHOLD_MEV / runs.cutoff_mev))
+    return np.asarray(above * np.exp(height))
+
+
 def follows_flux(runs: SpectrumRuns, shapes: Floats, height: Floats) -> bool:
     """Whether the table's flux is the spectrum's integral above the threshold."""
     known = (runs.flux > 0) & (runs.cutoff_mev > 2 * FLUX_THRESHOLD_MEV)
     if not known.any():
         return False
-    above = _count_above(shapes[known], np.sqrt(FLUX_THRESHOLD_MEV / runs.cutoff_mev[known]))
-    return bool(np.median(np.abs(np.log(above / runs.flux[known]) + height[known])) < 0.05)
+    ratio = counted_flux(runs, shapes, height)[known] / runs.flux[known]
+    return bool(np.median(np.abs(np.log(ratio))) < 0.05)

@@ -11,7 +11,8 @@ from surrogate.arrays import Floats
 from surrogate.errors import InputError
 from surrogate.examples import Examples
 from surrogate.features import CUTOFF
-from surrogate.tables import find_header, has_column, place, source_of
+from surrogate.noisy_spectra import last_signal_bin, noise_sd
+from surrogate.tables import find_columns, find_header, has_column, place, source_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +28,18 @@ class Spectrum:
 
     @property
     def noise(self) -> float:
-        """The detector's noise, as the negative values show it."""
-        negative = self.values[self.values < 0]
-        return float(np.sqrt(np.mean(negative**2))) if len(negative) else 0.0
+        """The detector's noise, or zero if the spectrum shows none."""
+        return noise_sd(self.values)
 
     def cutoff_mev(self) -> float:
-        """Where the signal ends: the last energy at which it stands clear of the noise."""
-        padded = np.pad(self.values, 2, mode="edge")
-        smooth = np.median(np.lib.stride_tricks.sliding_window_view(padded, 5), axis=1)
-        clear = np.flatnonzero(smooth > 2.5 * self.noise)
-        return float(self.energy_mev[clear[-1]]) if len(clear) else 0.0
+        """Where the signal ends, or zero if there is none."""
+        if noise := self.noise:
+            last = last_signal_bin(self.values, noise)
+        else:
+            # The last bin counts alone, as a histogram's axis may end at its fastest proton.
+            lit = np.pad(self.values > 0, 2, mode="edge")
+            last = np.flatnonzero(np.convolve(lit, np.ones(5), "valid") > 2).max(initial=-1)
+        return float(self.energy_mev[last]) if last >= 0 else 0.0
 
     def log_at(self, energy_mev: Floats, cutoff_mev: float, floor: float) -> Floats:
         """ln(dN/dE) of the part below the cutoff, held at its ends and at the floor."""
@@ -82,12 +85,17 @@ def spectrum_floor(spectra: list[Spectrum], cutoffs_mev: Floats) -> float:
     return float(np.quantile(np.concatenate(clear), _FLOOR_QUANTILE)) / 2
 
 
-def with_cutoffs(frame: pd.DataFrame, spectra: "pd.Series") -> pd.DataFrame:
-    """The table, with cutoffs read off the spectra if it has no column of them."""
-    if has_column(frame, CUTOFF):
+def with_cutoffs(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table, with a cutoff read off the spectrum in each row that states none."""
+    header = find_header(frame, CUTOFF) if has_column(frame, CUTOFF) else CUTOFF
+    blank = frame[frame[header].isna()] if header in frame else frame
+    if not has_spectra(blank):
         return frame
-    logger.info("%s is read off each spectrum, where its signal ends.", CUTOFF)
-    return frame.assign(**{CUTOFF: [np.nan if s is None else s.cutoff_mev() for s in spectra]})
+    found = read_spectra(blank).dropna().map(Spectrum.cutoff_mev).astype(float)
+    logger.info("%s is read off %d spectra, where their signal ends.", CUTOFF, len(found))
+    if header in frame:
+        found = find_columns(frame, [CUTOFF])[CUTOFF].fillna(found)
+    return frame.assign(**{header: found})
 
 
 def has_shape(examples: Examples, spectra: "pd.Series") -> Any:

@@ -13,7 +13,7 @@ from surrogate.arrays import Floats, under_prefix, with_prefix
 from surrogate.calibration import noise_share
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
-from surrogate.evaluation import evaluate, on_scale, outcome_figures
+from surrogate.evaluation import SpectrumTruth, evaluate, on_scale, outcome_figures
 from surrogate.examples import (
     CALIBRATION,
     TEST,
@@ -32,11 +32,13 @@ from surrogate.examples import (
 )
 from surrogate.features import CUTOFF, InputMap, applicable_features
 from surrogate.fitting import Effort, plan_effort
+from surrogate.further_rows import read_further_rows
 from surrogate.progress import ShowProgress
 from surrogate.recall import runs_with_spectra
 from surrogate.scalar_training import fit_scalars
 from surrogate.scale import input_scale, log_scale, output_scale
 from surrogate.solvers import solvers_agree
+from surrogate.spectrum_branch import fusion
 from surrogate.spectrum_runs import SpectrumRuns
 from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, with_cutoffs
 from surrogate.spectrum_training import MAX_SPECTRA, calibrate_band, fit_spectrum
@@ -48,7 +50,9 @@ logger = logging.getLogger(__name__)
 ENOUGH_CALIBRATION_ROWS = 100
 MIN_SETTINGS, MIN_SPECTRA = 12, 20
 MAX_ROWS, MAX_INPUTS, MAX_OUTPUTS = 200_000, 50, 16
+REJECTED_SHARE = 0.05
 _ROWS_FOR_ONE_HOLD_OUT = 1000
+_SCORED_SPECTRA = 100
 
 
 def train(
@@ -62,7 +66,7 @@ def train(
     *,
     start: Ensemble | None = None,
     device: str = "cpu",
-    rejected_share: float = 0.05,
+    rejected_share: float = REJECTED_SHARE,
     physics_features: bool = True,
 ) -> Ensemble:
     """Train, calibrate and test an ensemble.
@@ -74,13 +78,13 @@ def train(
     plan = plan_effort(effort, seed, device, progress)
     if not 0.001 <= rejected_share <= 0.5:
         raise InputError(f"The rejected share is {rejected_share}. Give one from 0.001 to 0.5.")
-    parts = [as_frame(part) for part in tables_of(table)]
+    parts = [as_frame(part, spectra) for part in tables_of(table)]
     frame = as_frame(parts)
     row_spectra = read_spectra(frame) if spectra and has_spectra(frame) else None
     if start is not None:
         inputs, outputs = inputs or start.inputs, outputs or start.outputs
     if row_spectra is not None:
-        frame = with_cutoffs(frame, row_spectra)
+        frame = with_cutoffs(frame)
     inputs, outputs = choose_columns(frame, inputs, outputs)
     if row_spectra is not None and CUTOFF not in outputs:
         if find_header(frame, CUTOFF) in [find_header(frame, name) for name in inputs + outputs]:
@@ -101,8 +105,9 @@ def train(
     arrays, held_out = fit_scalars(examples, input_map, card.scales, rejected_share, plan, earlier)
     arrays |= {"runs.x": examples.x, "runs.y": examples.y, "runs.split": examples.split * 1.0}
     ensemble = _separate_noise(Ensemble(card, arrays), with_repeats, earlier)
+    of_spectrum: dict[str, Any] = {}
     if row_spectra is not None:
-        ensemble = _add_spectrum(ensemble, examples, row_spectra, held_out, plan)
+        ensemble, of_spectrum = _add_spectrum(ensemble, examples, row_spectra, held_out, plan)
 
     provenance = {
         "tables": [describe_table(part) for part in parts],
@@ -110,9 +115,10 @@ def train(
         "calibration_rows": int((examples.split == CALIBRATION).sum()),
         "seed": seed,
         "effort": effort,
+        "rejected_share": rejected_share,
         "loopctl": version("loopctl"),
     }
-    figures = _test_figures(ensemble, parts, examples, held_out)
+    figures = _test_figures(ensemble, parts, examples, held_out, of_spectrum)
     return ensemble.described(provenance=provenance, test_figures=figures)
 
 
@@ -134,8 +140,8 @@ def _separate_noise(ensemble: Ensemble, rows: Examples, earlier: Mapping[str, Fl
 
 def _add_spectrum(
     ensemble: Ensemble, examples: Examples, spectra: "pd.Series", held_out: Floats, effort: Effort
-) -> Ensemble:
-    """The ensemble with a spectrum branch, fitted and calibrated on separate rows."""
+) -> tuple[Ensemble, dict[str, Any]]:
+    """The ensemble with a spectrum branch, and its figures on the rows held out to calibrate it."""
     usable = has_shape(examples, spectra)
     if usable.sum() < MIN_SPECTRA:
         logger.warning(
@@ -143,7 +149,7 @@ def _add_spectrum(
             usable.sum(),
             MIN_SPECTRA,
         )
-        return ensemble
+        return ensemble, {}
     held = usable & (examples.split == CALIBRATION) & np.isfinite(held_out).all(1)
     if held.sum() < MIN_SPECTRA:
         groups = setting_groups(examples.x)
@@ -156,12 +162,23 @@ def _add_spectrum(
     members = ensemble.members(examples.x[held])
     members += np.nan_to_num(held_out[held] - members.mean(0))
     runs = SpectrumRuns.of(ensemble, examples.where(held), spectra)
-    arrays |= calibrate_band(arrays, runs, *ensemble.cutoff_and_flux(members))
-    return Ensemble(ensemble.card, ensemble.arrays | with_prefix("spectrum", arrays))
+    cutoff, flux = ensemble.cutoff_and_flux(members)
+    arrays |= calibrate_band(arrays, runs, cutoff, flux)
+    ensemble = Ensemble(ensemble.card, ensemble.arrays | with_prefix("spectrum", arrays))
+
+    branch, few = ensemble.spectrum_branch, slice(_SCORED_SPECTRA)
+    truth = SpectrumTruth.on_axis(runs.spectra[few], runs.cutoff_mev[few], branch.floor)
+    centre = branch.summarise(runs.expanded[few], cutoff[:, few], flux[:, few], truth.energy_mev)[0]
+    values = np.exp(centre + fusion(truth.energy_mev, cutoff[:, few].mean(0)))
+    return ensemble, {"spectrum": truth.score(values)}
 
 
 def _test_figures(
-    ensemble: Ensemble, parts: list[pd.DataFrame], examples: Examples, held_out: Floats
+    ensemble: Ensemble,
+    parts: list[pd.DataFrame],
+    examples: Examples,
+    held_out: Floats,
+    of_spectrum: dict[str, Any],
 ) -> dict[str, Any]:
     """Figures on each table's test rows. Without any, those of the rows held out to calibrate."""
     figures = {
@@ -175,7 +192,11 @@ def _test_figures(
     }
     method = "calibration rows" if (examples.split == CALIBRATION).any() else "cross-validation"
     return figures or {
-        method: {"rows": int(np.isfinite(held_out[:, 0]).sum()), "outcomes": outcomes}
+        method: {
+            "rows": int(np.isfinite(held_out[:, 0]).sum()),
+            "outcomes": outcomes,
+            **of_spectrum,
+        }
     }
 
 
@@ -187,17 +208,18 @@ def extend(
     progress: ShowProgress | None = None,
     *,
     spectra: bool = True,
+    rejected_share: float | None = None,
     **options: Any,
 ) -> Ensemble:
     """The model retrained on its own runs and on further ones of the same kind.
 
     The domain and the gate grow to take in the new runs. The spectrum's shape is learned anew
-    if `spectra` and enough of them have one, and otherwise kept. `options` go to `train`.
+    if `spectra` and enough of them have one, and otherwise kept. The gate keeps its
+    `rejected_share` unless one is given. `options` go to `train`.
     """
-    frame = as_frame(table)
+    frame = as_frame(table, spectra)
     _check_same_kind(ensemble, frame)
-    new = read_examples(frame, ensemble.inputs, ensemble.outputs)
-    new = new.where(new.split <= CALIBRATION)
+    new = read_further_rows(ensemble, frame)
     old, added = ensemble.runs(), new.frame()
     if spectra and ensemble.has_spectrum and has_spectra(frame):
         new_spectra = read_spectra(frame).loc[new.labels].dropna()
@@ -207,17 +229,33 @@ def extend(
             added["spectrum"] = new_spectra.map(lambda spectrum: spectrum.values)
     rows = pd.concat([old, added], ignore_index=True)
     rows = rows.drop_duplicates([*ensemble.inputs, *ensemble.outputs])
-    grown = train(rows, None, None, True, seed, effort, progress, start=ensemble, **options)
+    if rows.index.max() < len(old):
+        raise InputError(
+            f"{source_of(frame)} adds nothing: each row lacks an input or an outcome, is a test or "
+            "repeat row, or is in the model already. Give a table of new runs."
+        )
+    if rejected_share is None:
+        rejected_share = ensemble.card.provenance.get("rejected_share", REJECTED_SHARE)
+    options |= {"start": ensemble, "rejected_share": rejected_share}
+    grown = train(rows, None, None, True, seed, effort, progress, **options)
     tables = [*ensemble.card.provenance.get("tables", []), describe_table(frame)]
     provenance = grown.card.provenance | {"tables": tables, "extends": ensemble.hash}
     kept = with_prefix("spectrum", under_prefix("spectrum", ensemble.arrays))
     arrays = grown.arrays if grown.has_spectrum else grown.arrays | kept
-    return Ensemble(grown.card, arrays).described(provenance=provenance)
+    # The stand-ins for the old spectra would flatter a score of the spectrum.
+    figures = {
+        method: {name: part for name, part in own.items() if name != "spectrum"}
+        for method, own in grown.card.test_figures.items()
+    }
+    return Ensemble(grown.card, arrays).described(provenance=provenance, test_figures=figures)
 
 
 def _check_same_kind(ensemble: Ensemble, frame: pd.DataFrame) -> None:
     if ensemble.is_fine_tuned:
-        raise InputError("This model is fine-tuned. Extend the one it came from, then tune again.")
+        raise InputError(
+            "This model is fine-tuned. Extend the one it came from (`model.untuned()` in Python), "
+            "then tune again."
+        )
     for name, value in ensemble.contradicted_constants(frame).items():
         raise InputError(
             f"{source_of(frame)}: {name} differs from {value:g}, its one value in the model's own "

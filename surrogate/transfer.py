@@ -11,30 +11,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
+from scipy.stats import median_abs_deviation
 
 from surrogate.arrays import Array, Floats, under_prefix, with_prefix
 from surrogate.correction import correction_features
 from surrogate.ensemble import Ensemble
 from surrogate.errors import InputError
 from surrogate.evaluation import outcome_figures
-from surrogate.examples import (
-    CALIBRATION,
-    Examples,
-    Table,
-    as_frame,
-    describe_table,
-    read_examples,
-    with_blank_outcomes,
-)
+from surrogate.examples import Examples, Table, as_frame, describe_table
+from surrogate.features import FLUX
+from surrogate.further_rows import read_further_rows
 from surrogate.spectrum_branch import SPEEDS, SpectrumBranch, at_speeds
-from surrogate.spectrum_runs import SpectrumRuns, follows_flux, normalised_shapes
-from surrogate.spectrum_tables import (
-    has_shape,
-    has_spectra,
-    read_spectra,
-    spectrum_floor,
-    with_cutoffs,
-)
+from surrogate.spectrum_runs import SpectrumRuns, counted_flux, follows_flux, normalised_shapes
+from surrogate.spectrum_tables import has_shape, has_spectra, read_spectra, spectrum_floor
 from surrogate.spectrum_training import calibrate_band
 from surrogate.tables import source_of
 
@@ -88,6 +77,11 @@ def _regress(features: Floats, residual: Floats, weight: Floats, log_sizes: Floa
     )
 
 
+def _tunable(rows: Examples) -> list[int]:
+    """The outcomes that enough shots measure."""
+    return [k for k, count in enumerate(np.isfinite(rows.y).sum(0)) if count >= MIN_ROWS]
+
+
 class _Shots:
     """Shots on the model's standardised scale, and the search for the correction's sizes."""
 
@@ -98,10 +92,13 @@ class _Shots:
         ]
         self.target = np.nan_to_num(self._standardised(np.stack(scaled, 1)))
         self.weight = np.isfinite(rows.y).astype(float)
-        self.tuned: list[int] = np.flatnonzero(self.weight.sum(0) >= MIN_ROWS).tolist()
+        self.tuned = _tunable(rows)
+        mean = self._standardised(base.mean(rows.x))
+        # The offset's prior is centred here, so that no change of units lies beyond it.
+        self.offset = pd.DataFrame(self.target - mean).where(self.weight > 0).median().to_numpy()
         self.basis = {
             "centre": self.unit.mean(0),
-            "level": self._standardised(base.mean(rows.x)).mean(0),
+            "level": mean.mean(0),
             "waves": rng.normal(0, 1 / _WAVE_LENGTH, (self.unit.shape[1], _WAVES)),
             "phases": rng.uniform(0, 2 * np.pi, _WAVES),
         }
@@ -124,7 +121,7 @@ class _Shots:
         mean = self._standardised(self.base.mean(self.base.input_map.from_unit(unit + shift)))
         features, residual = correction_features(unit, mean, self.basis), self.target[rows] - mean
         return [
-            _regress(features[k], residual[:, k], self.weight[rows, k], sizes)
+            _regress(features[k], residual[:, k] - self.offset[k], self.weight[rows, k], sizes)
             for k, sizes in zip(self.tuned, log_sizes, strict=True)
         ]
 
@@ -151,35 +148,75 @@ class _Shots:
         return guess
 
 
-def _read_shots(base: Ensemble, frame: pd.DataFrame) -> Examples:
-    rows = read_examples(with_blank_outcomes(frame, base.outputs), base.inputs, base.outputs)
-    rows = rows.where(rows.split <= CALIBRATION)
+def _read_shots(base: Ensemble, frame: pd.DataFrame, spectra: "pd.Series | None") -> Examples:
+    rows = read_further_rows(base, frame)
+    if spectra is not None and base.spectrum_branch.follows_flux:
+        _count_missing_flux(base, rows, spectra)
     for name, column in zip(rows.outputs, rows.y.T, strict=True):
         if base.scales[name].log and (column <= 0).any():
             logger.info(
                 "%d values of %s are below detection, and not used.", sum(column <= 0), name
             )
             column[column <= 0] = np.nan
-    if not MIN_ROWS <= np.isfinite(rows.y).sum(0).max() <= MAX_ROWS:
+    counts = np.isfinite(rows.y).sum(0)
+    if not MIN_ROWS <= counts.max() <= MAX_ROWS:
         raise InputError(
-            f"{source_of(frame)} has {np.isfinite(rows.y).sum(0).max()} measured rows. "
+            f"{source_of(frame)} has {counts.max()} measured rows. "
             f"Fine-tuning takes from {MIN_ROWS} to {MAX_ROWS}."
         )
+    for name, count in zip(rows.outputs, counts, strict=True):
+        if 0 < count < MIN_ROWS:
+            logger.warning("%s is not tuned: that takes %d values, not %d.", name, MIN_ROWS, count)
     return rows
 
 
-def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
+def _count_missing_flux(base: Ensemble, rows: Examples, spectra: "pd.Series") -> None:
+    """Where the shots give no flux, fill in their spectra's, so that the two still agree."""
+    k, usable = rows.outputs.index(FLUX), has_shape(rows, spectra)
+    if k not in _tunable(rows) and usable.sum() >= MIN_ROWS:
+        logger.info("%s is counted from the spectra, in their units.", FLUX)
+        runs = SpectrumRuns.of(base, rows.where(usable), spectra)
+        floor = spectrum_floor(runs.spectra, runs.cutoff_mev)
+        rows.y[:, k] = np.nan
+        rows.y[usable, k] = counted_flux(runs, *normalised_shapes(runs, floor))
+
+
+def _overall_factor(measured: Floats, predicted: Floats) -> float:
+    """What takes a linear outcome to the shots' size, unless an offset plainly does it better."""
+    factor = float(np.median(np.abs(measured)) / np.median(np.abs(predicted)))
+    scaled, plain = (median_abs_deviation(measured - each * predicted) for each in (factor, 1))
+    return factor if factor > 0 and scaled <= 1.2 * plain else 1.0
+
+
+def _on_scale_of(rows: Examples, base: Ensemble) -> Ensemble:
+    """The model with no floor under the outcomes to be tuned, and at the shots' overall size."""
+    outcomes = {name: array.copy() for name, array in under_prefix("outcomes", base.arrays).items()}
+    scales, predicted = dict(base.scales), base.mean(rows.x)
+    for k in _tunable(rows):
+        name, known = rows.outputs[k], np.isfinite(rows.y[:, k])
+        scales[name], outcomes["floor"][k] = replace(scales[name], floor=0.0), -np.inf
+        if not scales[name].log:
+            factor = _overall_factor(rows.y[known, k], predicted[known, k])
+            outcomes["mean"][k] *= factor
+            outcomes["sd"][k] *= factor
+    card = base.card.model_copy(update={"scales": scales})
+    return Ensemble(card, base.arrays | with_prefix("outcomes", outcomes))
+
+
+def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0, *, spectra: bool = True) -> Ensemble:
     """The model corrected and recalibrated to a table of its inputs and some of its outcomes.
 
-    Outcomes that the table lacks keep their scale. The domain and the gate stay as they were.
+    Outcomes that the table lacks keep their scale, and without `spectra` the spectrum keeps its
+    shape. The domain and the gate stay as they were. An earlier tuning is replaced.
     """
+    base = ensemble.untuned()
     if ensemble.is_fine_tuned:
-        raise InputError(
-            "This model is fine-tuned already. Tune the one it came from, on all the shots at once."
-        )
-    frame, rng = as_frame(table), np.random.default_rng(abs(seed))
-    spectra = read_spectra(frame) if ensemble.has_spectrum and has_spectra(frame) else None
-    rows = _read_shots(ensemble, frame if spectra is None else with_cutoffs(frame, spectra))
+        earlier = ensemble.card.provenance["tuned_on"]["name"]
+        logger.warning("This replaces the tuning on %s. To keep its shots, give them too.", earlier)
+    frame, rng = as_frame(table, spectra), np.random.default_rng(abs(seed))
+    measured = read_spectra(frame) if spectra and base.has_spectrum and has_spectra(frame) else None
+    rows = _read_shots(base, frame, measured)
+    ensemble = _on_scale_of(rows, base)
     ensemble.warn_of_constants(frame)
     rejected = (~ensemble.gate.judge(rows.x).admitted).sum()
     if rejected:
@@ -197,7 +234,7 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
         "draws": draws - draws.mean(2, keepdims=True),
         "noise": np.zeros(outcomes),
     }
-    dof, floor = (ensemble.arrays[name].copy() for name in ("calibration.dof", "outcomes.floor"))
+    dof = ensemble.arrays["calibration.dof"].copy()
     left_out = np.full(rows.y.shape, np.nan)
     for k, fit, sizes in zip(shots.tuned, fits, log_sizes, strict=True):
         count = (shots.weight[:, k] > 0.5).sum()
@@ -205,29 +242,32 @@ def fine_tune(ensemble: Ensemble, table: Table, seed: int = 0) -> Ensemble:
         dof[k] = np.clip(count - 2, 3, 30)
         widening = np.sqrt(dof[k] / (dof[k] - 2)) * np.sqrt(1 + (len(shift) + 1) / max(count, 1))
         correction["coefficients"][k, :, 0] = fit.coefficients
+        correction["coefficients"][k, 0, 0] += shots.offset[k]
         correction["root"][k] = fit.root * widening
         correction["noise"][k] = (np.exp(sizes[-1]) * widening) ** 2
-        floor[k] = -np.inf  # the shots' scale may lie far below the runs'
         left_out[:, k] = shots.target[:, k] - fit.left_out
     left_out = ensemble.arrays["outcomes.mean"] + ensemble.arrays["outcomes.sd"] * left_out
 
-    names = [rows.outputs[k] for k in shots.tuned]
-    scales = ensemble.scales | {name: replace(ensemble.scales[name], floor=0.0) for name in names}
     arrays = ensemble.arrays | with_prefix("correction", correction)
-    arrays |= {"calibration.dof": dof, "outcomes.floor": floor, "tuned_on": rows.x}
-    tuned = Ensemble(ensemble.card.model_copy(update={"scales": scales}), arrays)
-    if spectra is not None and has_shape(rows, spectra).sum() >= MIN_ROWS:
-        tuned = _tune_spectrum(tuned, rows, spectra, left_out)
-    provenance = ensemble.card.provenance | {
-        "fine_tunes": ensemble.hash,
+    arrays |= {"calibration.dof": dof, "tuned_on": rows.x, "tuned_to": rows.y}
+    tuned = Ensemble(ensemble.card, arrays)
+    tunes_spectrum = False
+    if measured is not None and has_shape(rows, measured).sum() >= MIN_ROWS:
+        tuned, tunes_spectrum = _tune_spectrum(tuned, rows, measured, left_out), True
+    provenance = base.card.provenance | {
+        "fine_tunes": base.hash,
+        "untuned": base.card.model_dump(mode="json"),
         "tuned_on": describe_table(frame),
-        "tuned_outputs": names,
+        "tuned_outputs": [rows.outputs[k] for k in shots.tuned],
+        "tuned_spectrum": tunes_spectrum,
         "input_shifts": dict(zip(rows.inputs, shift.tolist(), strict=True)),
     }
     figures = {
         rows.outputs[k]: outcome_figures(tuned, k, rows.y[:, k], left_out) for k in shots.tuned
     }
     test_figures = {"one shot at a time": {"rows": len(rows.x), "outcomes": figures}}
+    replaced = {name: old for name, old in base.arrays.items() if tuned.arrays[name] is not old}
+    tuned = Ensemble(tuned.card, tuned.arrays | with_prefix("untuned", replaced))
     return tuned.described(provenance=provenance, test_figures=test_figures)
 
 

@@ -20,12 +20,23 @@ from surrogate.figures.style import (
     plain,
     use_log_axis,
 )
-from surrogate.studies.scans import Scan, axis, scan
+from surrogate.studies.scans import Scan, axis, levels, scan, typical_setting
 
 STANDARD = {"tau_fs": 40.0, "n0_nc": 20.0, "preplasma_um": 0.1}
 SLICE_A0 = 20.0
 _POINTS = 56
 _AREAL_LABEL = "Areal density n0 D (nc um)"
+
+
+def standard_setting(ensemble: Ensemble) -> dict[str, float]:
+    """What the physics maps hold fixed: the usual values, or medians if out of the domain."""
+    typical = {name: float(f"{value:.3g}") for name, value in typical_setting(ensemble).items()}
+    return {
+        name: value
+        if ensemble.domain[name][0] <= value <= ensemble.domain[name][1]
+        else typical[name]
+        for name, value in (STANDARD | {"a0": SLICE_A0}).items()
+    }
 
 
 def heat_maps(
@@ -52,7 +63,9 @@ def heat_maps(
         updates = (figure.update_xaxes, figure.update_yaxes)
         for update, (name, along) in zip(updates, each.axes.items(), strict=True):
             update(title_text=plain(name), showgrid=False, **panel)
-            if not np.allclose(np.diff(along), along[1] - along[0], rtol=1e-3, atol=0):
+            if levels(ensemble, name) is not None:
+                update(type="category", **panel)
+            elif not np.allclose(np.diff(along), along[1] - along[0], rtol=1e-3, atol=0):
                 use_log_axis(update, along, range=np.log10(along[[0, -1]]), **panel)
     colours = colour_axis(np.concatenate([z.ravel() for z in drawn]), output, log)
     return figure.update_layout(coloraxis=colours, plot_bgcolor=REJECTED_COLOUR)
@@ -60,10 +73,9 @@ def heat_maps(
 
 def _thickness_and_a0(ensemble: Ensemble, through: Mapping[str, float], points: int) -> Scan:
     """a0 is spaced evenly here, which gives the high cutoffs room."""
+    fixed = {name: through[name] for name in STANDARD}
     a0 = np.linspace(*ensemble.domain["a0"], points)
-    return scan(
-        ensemble, {"thickness_um": axis(ensemble, "thickness_um", points), "a0": a0}, through
-    )
+    return scan(ensemble, {"thickness_um": axis(ensemble, "thickness_um", points), "a0": a0}, fixed)
 
 
 def _plane(ensemble: Ensemble, names: Sequence[str], through: Mapping[str, float]) -> Scan:
@@ -95,11 +107,17 @@ def profiles(
             for end in ("", "_lo", "_hi")
         )
         trusted += [*low[predicted["in_distribution"]], *high[predicted["in_distribution"]]]
-        figure.add_trace(band(x, low, high), **panel)
+        has_levels = levels(ensemble, name) is not None
+        bars = {"array": high - mean, "arrayminus": mean - low}
+        style = {"mode": "markers", "error_y": bars} if has_levels else {"mode": "lines"}
+        if not has_levels:
+            figure.add_trace(band(x, low, high), **panel)
         for y, colour in ((mean, GREY), (mean.where(predicted["in_distribution"]), BLUE)):
-            figure.add_scatter(x=x, y=y, mode="lines", line_color=colour, **panel)
+            figure.add_scatter(x=x, y=y, line_color=colour, **style, **panel)
         figure.update_xaxes(title_text=plain(name), **panel)
-        if ensemble.scales[name].log:
+        if has_levels:
+            figure.update_xaxes(type="category", **panel)
+        elif ensemble.scales[name].log:
             use_log_axis(figure.update_xaxes, x, **panel)
     figure.update_yaxes(title_text=plain(output), col=1)
     # Rejected settings can have huge intervals, which must not flatten the rest.
@@ -110,7 +128,7 @@ def profiles(
 def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Figure:
     """The cutoff in the (thickness, a0, pre-plasma) cube, sliced: a column for each of `values`."""
     settings = [
-        STANDARD | {name: value, "preplasma_um": ramp}
+        standard_setting(ensemble) | {name: value, "preplasma_um": ramp}
         for ramp in (0.02, 0.2, 0.45)
         for value in values
     ]
@@ -122,9 +140,9 @@ def cube_scans(ensemble: Ensemble, name: str, values: Sequence[float]) -> go.Fig
 
 def phase_diagram(ensemble: Ensemble) -> go.Figure:
     """The cutoff over a0 and areal density, with lines of the transparency parameter."""
-    plane = _thickness_and_a0(ensemble, STANDARD, 140)
+    plane = _thickness_and_a0(ensemble, standard_setting(ensemble), 140)
     figure = heat_maps(ensemble, [plane], [""], CUTOFF, 1)
-    areal = STANDARD["n0_nc"] * plane.axes["thickness_um"]
+    areal = plane.fixed["n0_nc"] * plane.axes["thickness_um"]
     figure.update_traces(x=areal)
     for xi, dash in ((1.0, "solid"), (3.3, "dash")):
         line = {"color": VERMILION, "dash": dash}
@@ -134,10 +152,10 @@ def phase_diagram(ensemble: Ensemble) -> go.Figure:
 
 
 def spectrum_slice(ensemble: Ensemble) -> go.Figure:
-    """The spectrum at a0 = 20 as the target thins through transparency."""
-    thickness = axis(ensemble, "thickness_um", 160)
-    predicted = ensemble.predict(STANDARD | {"a0": SLICE_A0, "thickness_um": thickness})
-    areal, admitted = STANDARD["n0_nc"] * thickness, predicted["in_distribution"].to_numpy()
+    """The spectrum at the standard a0 as the target thins through transparency."""
+    thickness, standard = axis(ensemble, "thickness_um", 160), standard_setting(ensemble)
+    predicted = ensemble.predict(standard | {"thickness_um": thickness})
+    areal, admitted = standard["n0_nc"] * thickness, predicted["in_distribution"].to_numpy()
     energy = np.linspace(0, 1.1 * predicted[CUTOFF].max(), 241)[1:]
     values = ensemble.spectra(ensemble.settings(predicted), energy).values()
     shown = (values > ensemble.spectrum_branch.floor) & (energy <= predicted[[CUTOFF]].to_numpy())
@@ -150,7 +168,9 @@ def spectrum_slice(ensemble: Ensemble) -> go.Figure:
     cutoff = predicted[CUTOFF].where(admitted)
     figure.add_scatter(x=areal, y=cutoff, mode="lines", line_color=VERMILION, name="cutoff")
     line = {"color": GREY, "dash": "dash"}
-    figure.add_scatter(x=[SLICE_A0] * 2, y=energy[[0, -1]], mode="lines", line=line, name="xi = 1")
+    figure.add_scatter(
+        x=[standard["a0"]] * 2, y=energy[[0, -1]], mode="lines", line=line, name="xi = 1"
+    )
     use_log_axis(figure.update_xaxes, areal, range=np.log10(areal[[0, -1]]))
     figure.update_yaxes(range=[0, energy[-1]])
     return figure.update_layout(coloraxis=colour_axis(z, "dN/dE (per MeV per m2)", True))

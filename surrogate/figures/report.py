@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from surrogate import plasma
-from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
+from surrogate.ensemble import Ensemble
 from surrogate.evaluation import Evaluation
 from surrogate.features import CUTOFF
 from surrogate.figures import accuracy, maps
 from surrogate.figures.page import Section
 from surrogate.studies.importance import permutation_importance
-from surrogate.studies.scans import Scan, axis, scan
+from surrogate.studies.scans import Scan, above_every_run, axis, scan
 
 _FIGURES = {
     "r2": ("R2", "{:.4f}"),
@@ -54,9 +54,7 @@ def model_section(ensemble: Ensemble) -> Section:
     ]
     domain += [(name, value, value, "constant") for name, value in ensemble.constants.items()]
     blocks = [facts, pd.DataFrame(domain, columns=["Input", "From", "To", "Scale"])]
-    if ensemble.is_shipped:
-        blocks.append(ONE_DIMENSION_NOTE)
-    return Section("The model", blocks)
+    return Section("The model", [*blocks, *ensemble.notes])
 
 
 def accuracy_sections(evaluation: Evaluation) -> list[Section]:
@@ -107,10 +105,11 @@ def scan_section(ensemble: Ensemble, grid: Scan, output: str) -> Section:
     if best is None:
         return Section("Scan", [facts, "The gate rejects every point of this scan."])
     caption = (
-        f"The admitted setting with the highest {output}, and cuts through it. The band holds 95% "
-        "of new runs, and grey is what the gate rejects."
+        f"The admitted setting with the highest lower bound on {output}, and cuts through it. The "
+        "band holds 95% of new runs, and grey is what the gate rejects."
     )
-    blocks = [facts, caption, best, maps.profiles(ensemble, names, best, output)]
+    blocks = [facts, caption, best, *above_every_run(ensemble, output, best[output])]
+    blocks.append(maps.profiles(ensemble, names, best, output))
     if len(names) > 1:
         blocks.append(maps.pair_maps(ensemble, names, best, output))
     return Section("Scan", blocks)
@@ -121,23 +120,22 @@ def physics_sections(ensemble: Ensemble) -> list[Section]:
     if not ensemble.is_standard or CUTOFF not in ensemble.outputs:
         return []
     along = {"thickness_um": axis(ensemble, "thickness_um", 200)}
-    line = scan(ensemble, along, maps.STANDARD | {"a0": maps.SLICE_A0})
-    standard = "At {tau_fs:g} fs, {n0_nc:g} nc and {preplasma_um:g} um of pre-plasma".format(
-        **maps.STANDARD
-    )
+    held = maps.standard_setting(ensemble)
+    line = scan(ensemble, along, held)
+    standard = "At {tau_fs:g} fs, {n0_nc:g} nc and {preplasma_um:g} um of pre-plasma".format(**held)
     caption = f"{standard}, with xi = a0 / (n0 D) and D in um. Grey is what the gate rejects."
-    if best := line.best(CUTOFF):
+    if best := line.best(CUTOFF, cautious=False):
         xi = plasma.transparency_parameter(best["a0"], best["n0_nc"], best["thickness_um"])
         caption += f" At a0 = {best['a0']:g} the cutoff peaks at xi = {xi:.2g}, "
         caption += f"with {best[CUTOFF]:.3g} MeV."
     blocks = [caption, maps.phase_diagram(ensemble)]
     if ensemble.has_spectrum:
-        blocks += [f"The spectrum along a0 = {maps.SLICE_A0:g}.", maps.spectrum_slice(ensemble)]
+        blocks += [f"The spectrum along a0 = {held['a0']:g}.", maps.spectrum_slice(ensemble)]
     densities = maps.cube_scans(ensemble, "n0_nc", (10, 20, 50, 100))
     durations = maps.cube_scans(ensemble, "tau_fs", (30, 40, 50, 60))
     cube = "Grey is rejected. The cutoff over thickness and a0, a row for each pre-plasma, at"
     return [
         Section("Transparency", blocks),
-        Section("Scans by density", [f"{cube} {maps.STANDARD['tau_fs']:g} fs.", densities]),
-        Section("Scans by duration", [f"{cube} {maps.STANDARD['n0_nc']:g} nc.", durations]),
+        Section("Scans by density", [f"{cube} {held['tau_fs']:g} fs.", densities]),
+        Section("Scans by duration", [f"{cube} {held['n0_nc']:g} nc.", durations]),
     ]

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from surrogate.ensemble import Ensemble
+from surrogate.figures.report import model_section
 from tests.surrogate import toy
 
 
@@ -18,11 +19,12 @@ def test_a_trained_model_predicts_with_intervals_and_verdicts(cli, tmp_path):
     runs, cases, out, model = (tmp_path / name for name in ("a.csv", "b.csv", "c.csv", "model"))
     toy.runs(120).to_csv(runs, index=False)
     wanted = toy.settings([[0.5] * 5, [2, 0.5, 0.5, 0.5, 0.5]])
-    wanted.to_csv(cases, index=False)
+    wanted.assign(shot=[7, 9], E_max_MeV=1).to_csv(cases, index=False)
     trained = cli("train", runs, "--outputs", "e_max_mev", "--effort", "low", "-o", model, "--json")
     assert trained.json["inputs"] == toy.INPUTS and "Scalar branches" in trained.err
     assert cli("predict", cases, "--model", model, "-o", out, "--json").json["rejected"] == 1
     predicted = pd.read_csv(out)
+    assert predicted.shot.tolist() == [7, 9] and "E_max_MeV" not in predicted
     assert predicted.in_distribution.tolist() == [True, False] and predicted.blame[1] == "a0"
     assert predicted.e_max_mev_lo[0] < toy.true_cutoff(wanted)[0] < predicted.e_max_mev_hi[0]
 
@@ -50,6 +52,24 @@ def test_fine_tuning_from_the_command_line(cli, saved, tmp_path):
     )
     figures = cli("evaluate", tmp_path / "shots.csv", "-m", tuned, "--json").json
     assert figures["outcomes"]["e_max_mev"]["median_relative_error"] < 0.1
+    assert cli("evaluate", "-m", tuned).code == 2
+
+
+def test_fine_tuning_heeds_or_refuses_each_option(cli, saved, tmp_path):
+    shots, out = tmp_path / "shots.parquet", tmp_path / "tuned"
+    toy.runs(6, seed=2, spectra=True).drop(columns="flux_per_m2").to_parquet(shots)
+    command = ("train", shots, "--fine-tune", saved / "model", "-o", out)
+    assert cli(*command, "--effort", "low").code == cli(*command, "--rejected-share", 0.1).code == 2
+    untuned = "flux_per_m2, the spectrum's shape"
+    assert untuned in cli(*command, "--no-spectra").out
+    assert untuned in cli("predict", shots, "-m", out, "-o", tmp_path / "out.csv").out
+    assert "Not tuned" in model_section(Ensemble.load(out)).blocks[-1]
+
+
+def test_evaluate_prints_no_figure_that_constant_truth_leaves_undefined(cli, saved, tmp_path):
+    toy.runs(10).assign(e_max_mev=0.0).to_csv(tmp_path / "shots.csv")
+    said = cli("evaluate", tmp_path / "shots.csv", "-m", saved / "model").out
+    assert "  e_max_mev: the 95% interval holds 0.0%" in said
 
 
 def test_extending_without_spectra_keeps_the_old_shape(cli, saved, toy_model, tmp_path):

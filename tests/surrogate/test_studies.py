@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -7,11 +9,13 @@ from scipy import stats
 from surrogate import metrics
 from surrogate.errors import InputError
 from surrogate.evaluation import Evaluation
+from surrogate.figures.maps import standard_setting
 from surrogate.figures.page import Section, render_block, render_page
 from surrogate.studies.baselines import compare_baselines
 from surrogate.studies.ceiling import noise_ceiling
 from surrogate.studies.importance import permutation_importance
-from surrogate.studies.scans import scan
+from surrogate.studies.scans import above_every_run, scan
+from surrogate.training import train
 from tests.surrogate import toy
 
 
@@ -62,6 +66,32 @@ def test_a_scan_is_the_prediction_on_a_grid_and_its_best_is_admitted(toy_model):
     assert grid.best("e_max_mev")["a0"] == 20
     with pytest.raises(InputError, match="the most is"):
         scan(toy_model, points=10**9)
+
+
+def test_the_best_of_a_scan_is_not_a_doubtful_guess(toy_model):
+    grid = replace(scan(toy_model, {"a0": [29, 200]}), admitted=np.ones(2, bool))
+    bold = grid.best("e_max_mev", cautious=False)
+    assert (grid.best("e_max_mev")["a0"], bold["a0"]) == (29, 200)
+    highest = toy_model.runs().e_max_mev.max()
+    assert above_every_run(toy_model, "e_max_mev", 1.01 * highest)
+    assert not above_every_run(toy_model, "e_max_mev", highest)
+
+
+def test_a_scan_keeps_to_levels_and_knows_the_constants():
+    table = pd.DataFrame(np.random.default_rng(0).random((60, 23))).add_prefix("k")
+    table = table.assign(metal=[1, 2, 13, 79] * 15, z=[0, 25, 50] * 20, n0=100, dose=table.k0)
+    model = train(table, effort=0.03)
+    grid = scan(model, ["metal", "z"], {"n0": 100}, points=400)
+    assert grid.axes["metal"].tolist() == [1, 2, 13, 79] and len(grid.axes["z"]) == 100
+    with pytest.raises(InputError, match="always 100"):
+        scan(model, ["z"], {"n0": 10})
+    with pytest.raises(InputError, match="fewer inputs with --vary"):
+        scan(model)
+
+
+def test_the_physics_maps_stay_inside_a_narrow_domain():
+    model = train(toy.runs(80).query("a0 < 5"), effort=0.03)
+    assert standard_setting(model)["a0"] < 5 and standard_setting(model)["n0_nc"] == 20
 
 
 def test_baselines_are_trained_and_scored_on_the_same_rows(toy_model, toy_table):

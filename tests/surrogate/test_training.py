@@ -1,12 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from surrogate.errors import InputError
 from surrogate.evaluation import evaluate
+from surrogate.scale import output_scale
 from surrogate.spectrum_tables import Spectrum, read_spectra
 from surrogate.tables import read_spectrum
-from surrogate.training import train
+from surrogate.training import extend, train
 from tests.surrogate import toy
 
 
@@ -52,6 +54,40 @@ def test_repeats_tell_noise_from_structure_too_fine_to_learn():
     belief = model.belief(model.settings(table))
     assert np.median(belief.noise_sd) == pytest.approx(0.03, rel=0.25)
     assert np.median(belief.epistemic_sd) == pytest.approx(0.2 / np.sqrt(2), rel=0.3)
+
+
+def test_a_narrow_peak_that_repeats_confirm_is_learned_despite_dead_shots():
+    z = np.linspace(-1, 1, 21).repeat([5] * 3 + [100] + [5] * 17)
+    truth = np.exp(-(z**2)) * (1 + np.exp(-(((z - 0.2) / 0.04) ** 2)))
+    shots = truth * np.random.default_rng(0).lognormal(0, 0.1, len(z))
+    shots[20:35] /= 1000
+    model = train({"z": z, "protons": shots}, effort=0.5)
+    predicted = model.predict({"z": z})
+    np.testing.assert_allclose(
+        model.mean(torch.tensor(z[:, None])), model.mean(z[:, None]), atol=1e-4
+    )
+    np.testing.assert_allclose(predicted.protons, truth, rtol=0.2)
+    assert predicted.in_distribution.all()
+
+
+def test_a_small_negative_reading_of_a_beam_is_below_detection():
+    counts = np.geomspace(1e6, 1e10, 50)
+    scale = output_scale("n_protons", np.r_[counts, -3e6])
+    assert scale.log and scale.floor == 3e6
+    assert not output_scale("charge", np.r_[counts, -5e9]).log
+    assert not output_scale("tilt", np.r_[counts, -3e6]).log
+
+
+def test_extending_takes_what_training_takes_and_keeps_the_rejected_share():
+    table = toy.runs(40)
+    model = train(table, effort=0.05, rejected_share=0.3)
+    only_spectra = toy.runs(5, 1, True).drop(columns=["e_max_mev", "flux_per_m2"])
+    grown = extend(model, only_spectra, effort=0.05)
+    np.testing.assert_allclose(grown.runs().e_max_mev[40:], toy.runs(5, 1).e_max_mev)
+    assert grown.card.provenance["rejected_share"] == 0.3
+    for nothing_new in (table, toy.runs(5, 1).assign(e_max_mev=np.nan, flux_per_m2=np.nan)):
+        with pytest.raises(InputError, match="adds nothing"):
+            extend(model, nothing_new)
 
 
 def test_a_large_table_gets_honest_intervals_where_it_is_calm_and_where_it_is_wild():
@@ -105,6 +141,7 @@ def test_spectra_are_learned_from_a_noisy_descending_uneven_axis():
     x, energy, _, clean = measured(60, 0)
     noisy = clean + np.random.default_rng(1).normal(0, 2e-5, clean.shape)
     model = train(x.assign(energy_mev=list(energy), spectrum=list(noisy)), effort=0.7)
+    assert model.card.test_figures["cross-validation"]["spectrum"]["median_r2_log"] > 0.9
     x, energy, cutoff, clean = measured(20, 2)
     np.testing.assert_allclose(model.predict(x).e_max_mev, cutoff, rtol=0.15)
     predicted = model.spectra(model.settings(x), energy).values()
@@ -142,6 +179,14 @@ def test_the_bella_simulations_train_unedited(field_data):
     assert (model.outputs, model.constants) == (("n_protons",), {"GVD": 13.6})
     assert model.card.test_figures["cross-validation"]["outcomes"]["n_protons"]["r2"] > 0.8
     assert model.predict(field_data / "bella-ip2/experimental_data.csv").in_distribution.all()
+
+
+def test_the_bella_shots_give_their_measured_optimum(field_data):
+    shots = field_data / "bella-ip2/experimental_data.csv"
+    predicted = train(shots).predict(shots)
+    best = predicted.loc[predicted.n_protons.idxmax()]
+    assert (round(best.z_target_um), round(best.TOD_fs3)) == (25, 80000) and best.n_protons > 5e10
+    assert predicted.in_distribution.all()
 
 
 def test_published_cutoffs_train_unedited(field_data):

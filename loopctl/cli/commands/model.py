@@ -1,15 +1,19 @@
 """The commands that make and use an ensemble: train, predict, evaluate and map."""
 
+import math
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from loopctl.cli.app import app
 from loopctl.cli.output import JsonFlag, emit, progress_bars, split_names, split_setting
 from surrogate.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ModelOption = Annotated[
     Path | None, typer.Option("--model", "-m", help="A model's folder. Default: the shipped model.")
@@ -34,13 +38,24 @@ def _figure_lines(title: str, figures: Mapping[str, Any]) -> list[str]:
     lines = [f"{title} ({figures['rows']} rows):"]
     spectrum = {"spectrum": figures["spectrum"]} if "spectrum" in figures else {}
     for name, own in (figures["outcomes"] | spectrum).items():
-        said = [text.format(own[key]) for key, text in _FIGURE_LABELS.items() if key in own]
-        lines.append(f"  {name}: {', '.join(said)}")
+        known = [key for key in _FIGURE_LABELS if math.isfinite(own.get(key, math.nan))]
+        said = [_FIGURE_LABELS[key].format(own[key]) for key in known]
+        lines.append(f"  {name}: {', '.join(said) or 'too few different values to judge by'}")
         if count := own.get("tenfold_errors"):
             lines.append(f"    rows off tenfold or more, as dead shots would be: {count}")
     if "rejected_share" in figures:
         lines.append(f"  the gate rejects {figures['rejected_share']:.1%}")
     return lines
+
+
+def _other_columns(table: "pd.DataFrame", written: list[str]) -> "pd.DataFrame":
+    """A table's identifiers and the like: the plain columns that answer to no `written` name."""
+    from surrogate.tables import has_column
+    from surrogate.tables.cells import holds_arrays
+
+    plain = [table[[header]] for header in table if not holds_arrays(table[header])]
+    free = [each for each in plain if not any(has_column(each, name) for name in written)]
+    return table[[each.columns[0] for each in free]]
 
 
 def _model_path(name: Path | None) -> Path | None:
@@ -54,7 +69,9 @@ def train(
     inputs: Annotated[str | None, typer.Option(help="Input columns: A,B.")] = None,
     outputs: Annotated[str | None, typer.Option(help="Outcome columns: Y,Z.")] = None,
     spectra: Annotated[bool, typer.Option(help="Learn the spectra, if there are any.")] = True,
-    effort: Annotated[Effort, typer.Option(help="How long to train.")] = Effort.NORMAL,
+    effort: Annotated[
+        Effort | None, typer.Option(help="How long to train. Default: normal.")
+    ] = None,
     extend: Annotated[
         Path | None, typer.Option(help="Add the runs to this model's own ('shipped' or a folder).")
     ] = None,
@@ -62,8 +79,11 @@ def train(
         Path | None, typer.Option(help="Correct this model to the table ('shipped' or a folder).")
     ] = None,
     rejected_share: Annotated[
-        float, typer.Option(help="The most that the gate may reject of in-domain settings.")
-    ] = 0.05,
+        float | None,
+        typer.Option(
+            help="The most the gate rejects in its domain. Default: 0.05, or the model's."
+        ),
+    ] = None,
     device: Annotated[str, typer.Option(help="A torch device, such as cpu or cuda.")] = "cpu",
     seed: int = 0,
     as_json: JsonFlag = False,
@@ -79,39 +99,32 @@ def train(
             "Give only one of --extend, --fine-tune and --inputs/--outputs: "
             "an existing model brings its own columns."
         )
+    if fine_tune and (effort or rejected_share is not None):
+        raise InputError(
+            "Fine-tuning trains no network and keeps the gate. "
+            "Leave out --effort and --rejected-share."
+        )
+    options: dict[str, Any] = {"effort": (effort or Effort.NORMAL).value, "device": device}
+    if rejected_share is not None:
+        options["rejected_share"] = rejected_share
     with progress_bars() as report:
         if fine_tune:
-            ensemble = transfer.fine_tune(Ensemble.load(_model_path(fine_tune)), tables, seed)
+            base = Ensemble.load(_model_path(fine_tune))
+            ensemble = transfer.fine_tune(base, tables, seed, spectra=spectra)
         elif extend:
             base = Ensemble.load(_model_path(extend))
             ensemble = training.extend(
-                base,
-                tables,
-                seed,
-                effort.value,
-                report,
-                spectra=spectra,
-                device=device,
-                rejected_share=rejected_share,
+                base, tables, seed, progress=report, spectra=spectra, **options
             )
         else:
-            ensemble = training.train(
-                tables,
-                split_names(inputs),
-                split_names(outputs),
-                spectra,
-                seed,
-                effort.value,
-                report,
-                device=device,
-                rejected_share=rejected_share,
-            )
+            columns = split_names(inputs), split_names(outputs)
+            ensemble = training.train(tables, *columns, spectra, seed, progress=report, **options)
     ensemble.save(out)
     lines = [f"Saved {out}: {', '.join(ensemble.inputs)} -> {', '.join(ensemble.outputs)}"]
     for title, figures in ensemble.card.test_figures.items():
         lines += _figure_lines(f"Held out, {title}", figures)
     result = {"model": str(out), "has_spectrum": ensemble.has_spectrum}
-    emit(result | ensemble.card.model_dump(), as_json, "\n".join(lines))
+    emit(result | ensemble.card.model_dump(), as_json, "\n".join(lines + ensemble.notes))
 
 
 @app.command(rich_help_panel="Ensembles")
@@ -124,15 +137,16 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict outcomes with intervals, and say where the model is out of its depth."""
-    from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
-    from surrogate.tables import check_writable, write_table
+    from surrogate.ensemble import Ensemble
+    from surrogate.tables import check_writable, read_table, write_table
 
     check_writable(out)
     if out.exists() and cases.exists() and out.samefile(cases):
         raise InputError(f"{out} is the table of cases, and would be lost. Choose another name.")
     ensemble = Ensemble.load(_model_path(model))
-    predicted = ensemble.predict(cases, level, spectra)
-    write_table(predicted, out)
+    table = read_table(cases, spectrum_files=False)
+    predicted = ensemble.predict(table, level, spectra)
+    write_table(predicted.join(_other_columns(table, list(predicted))), out)
     blame = predicted.get("gate_blame", predicted["blame"])
     rejected = blame[blame != ""].value_counts().to_dict()
     lines = [f"Wrote {len(predicted)} predictions to {out}."]
@@ -141,9 +155,9 @@ def predict(
         lines.append(
             f"{sum(rejected.values())} lie outside what the model knows. To blame: {blamed}."
         )
-    if ensemble.is_shipped:
-        lines.append(ONE_DIMENSION_NOTE)
+    lines += ensemble.notes
     result = {
+        "notes": ensemble.notes,
         "rows": len(predicted),
         "rejected": sum(rejected.values()),
         "out": str(out),
@@ -178,6 +192,7 @@ def evaluate(
     lines = [line for each in result["tables"].items() for line in _figure_lines(*each)]
     for name, figures in result.get("baselines", {}).items():
         lines += _figure_lines(name, {"rows": result["rows"], "outcomes": {}} | figures)
+    lines += ensemble.notes if ensemble.is_fine_tuned else []
     lines.append(f"Report: {out}" if out else "For the report with figures, add -o report.html.")
     emit(result | {"report": out and str(out)}, as_json, "\n".join(lines))
 
@@ -196,9 +211,9 @@ def map_model(
 ) -> None:
     """Scan a model's domain, greying out what the gate rejects."""
     from loopctl.model_report import write_map
-    from surrogate.ensemble import ONE_DIMENSION_NOTE, Ensemble
+    from surrogate.ensemble import Ensemble
     from surrogate.examples import as_frame
-    from surrogate.studies.scans import check_names, scan
+    from surrogate.studies.scans import above_every_run, check_names, scan
     from surrogate.tables import check_writable, write_table
 
     is_page = out.suffix.lower() in (".html", ".htm")
@@ -215,12 +230,11 @@ def map_model(
     best, share = grid.best(output), float(grid.admitted.mean())
     lines = [f"Wrote {out}: {grid.admitted.size} points, of which the gate admits {share:.0%}."]
     if best:
-        lines.append(f"Highest {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
+        lines.append(f"Best for {output}: " + ", ".join(f"{k} = {v:.4g}" for k, v in best.items()))
         highest = as_frame(best)
         highest.attrs["source"] = f"The setting of highest {output}"
         low, high = ensemble.predict(highest).iloc[0][[f"{output}_lo", f"{output}_hi"]]
         lines.append(f"A run there gives {low:.4g} to {high:.4g}, 95% of the time.")
-    if ensemble.is_shipped:
-        lines.append(ONE_DIMENSION_NOTE)
+    notes = (above_every_run(ensemble, output, best[output]) if best else []) + ensemble.notes
     result = {"out": str(out), "points": grid.admitted.size, "admitted_share": share, "best": best}
-    emit(result, as_json, "\n".join(lines))
+    emit(result | {"notes": notes}, as_json, "\n".join(lines + notes))
