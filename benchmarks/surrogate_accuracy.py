@@ -23,7 +23,7 @@ def main() -> None:
     thinning = scan(model, ["thickness_um"], STANDARD | {"a0": SLICE_A0}, 400)
     studies = {
         "median_cutoff_at_60_over_30_fs": (by_duration[1] / by_duration[0]).median(),
-        "best_thickness_at_a0_20": thinning.best("e_max_mev"),
+        "best_thickness_at_a0_20": thinning.best("e_max_mev", cautious=False),
         "importance_percent": permutation_importance(core).to_dict(),
         "spread_in_top_a0_quartile_over_rest": dict(zip(model.outputs, ratio, strict=True)),
     }

@@ -11,7 +11,8 @@ import numpy as np
 
 from surrogate.arrays import Array, Floats, Weights, namespace, sigmoid, working_precision
 
-MAX_ANCHORS = 8192
+MAX_ANCHORS = 4096  # the gate takes time in proportion
+_MOST_THINNED = 4 * MAX_ANCHORS
 NEIGHBOURS = 20  # evenly spread runs under one kernel
 _GRID_LEVELS = 20
 ONSET = 0.3  # novelty starts when the log density is this near its lowest in-domain value
@@ -22,7 +23,7 @@ _CHANCE_RUNS = 5.0  # where fewer are expected, their lack says little
 
 def bandwidth(runs: int, dimensions: int, neighbours: int = NEIGHBOURS) -> float:
     """The kernel's width, as a share of each range."""
-    share = (neighbours / min(runs, MAX_ANCHORS)) ** (1 / dimensions)
+    share = (neighbours / runs) ** (1 / dimensions)
     return max(float(share / np.sqrt(2 * np.pi)), 0.03)
 
 
@@ -30,9 +31,19 @@ def new_support(unit: Floats, rng: np.random.Generator) -> dict[str, Floats]:
     """The arrays of a `Support` around the `[n, d]` training settings."""
     anchors = np.unique(unit.astype(np.float32), axis=0)
     if len(anchors) > MAX_ANCHORS:
-        anchors = rng.choice(anchors, MAX_ANCHORS, replace=False)
+        anchors = _thinned(rng.permutation(anchors)[:_MOST_THINNED])
     pairs = {"pairs": pair_shares(anchors)} if unit.shape[1] in _PAIRED_INPUTS else {}
     return {"anchors": anchors, "sparsest": np.zeros(1, np.float32), **pairs}
+
+
+def _thinned(settings: Floats) -> Floats:
+    """`MAX_ANCHORS` settings, each the farthest from those before. So lone runs all stay."""
+    columns, nearest = settings.T.copy(), np.full(len(settings), np.inf, np.float32)
+    kept = [0]
+    while len(kept) < MAX_ANCHORS:
+        np.minimum(nearest, ((columns - columns[:, kept[-1], None]) ** 2).sum(0), out=nearest)
+        kept.append(int(nearest.argmax()))
+    return settings[kept]
 
 
 def pair_shares(anchors: Floats) -> Floats:

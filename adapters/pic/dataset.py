@@ -34,12 +34,14 @@ PATHS = {
     "wide": Path("datasets/wide.parquet"),
     "laser": Path("adapters/laser/runs.parquet"),
 }
+CORE_CASES = 8192
 
 # Everything from here to `wide_plan` is fixed for good: stored models were tested on these cases.
 _SPLIT_CYCLE = tuple(
     "test" if place % 5 == 0 else "calibration" if place in (3, 11, 19, 27, 36) else "train"
     for place in range(40)
 )
+_TESTED_CASES = 4096
 _SCRAMBLES = {
     ("core", "train"): 101,
     ("core", "calibration"): 102,
@@ -81,11 +83,18 @@ def _sequence(name: str, split: str, count: int) -> list[dict[str, float]]:
     return spread_over(_BOXES[name], sobol.random_base2(count.bit_length())[:count])
 
 
-def core_plan(cases: int = 4096) -> list[Planned]:
-    """The first cases of the core box. A longer plan starts with the shorter one."""
+def core_plan(cases: int = CORE_CASES) -> list[Planned]:
+    """The first cases of the core box. A longer plan starts with the shorter one.
+
+    The test set is frozen, so later cases that would join it are left out.
+    """
     points = {split: iter(_sequence("core", split, cases)) for split in set(_SPLIT_CYCLE)}
     splits = (_SPLIT_CYCLE[case % len(_SPLIT_CYCLE)] for case in range(cases))
-    return [Planned(case, case, split, next(points[split])) for case, split in enumerate(splits)]
+    return [
+        Planned(case, case, split, next(points[split]))
+        for case, split in enumerate(splits)
+        if split != "test" or case < _TESTED_CASES
+    ]
 
 
 def repeat_plan(cases: int = 50, seeds: int = 8) -> list[Planned]:

@@ -36,7 +36,7 @@ def make_datasets(
     names: Sequence[str],
     root: Path | str = ".",
     runs: Path | str = "dataset-runs",
-    cases: int = 4096,
+    cases: int = dataset.CORE_CASES,
     progress: ShowProgress = lambda *_: None,
     **queue: Any,
 ) -> dict[str, int]:

@@ -76,7 +76,7 @@ def dataset(
     runs: Annotated[
         Path, typer.Option(help="Holds the runs. With the same one, the command resumes.")
     ] = Path("dataset-runs"),
-    cases: Annotated[int, typer.Option(min=1, help="The size of the core set.")] = 4096,
+    cases: Annotated[int, typer.Option(min=1, help="The size of the core set.")] = 8192,
     queue: Annotated[
         Path | None, typer.Option(help="A queue file, for its scheduler or Slurm settings.")
     ] = None,

@@ -23,7 +23,7 @@ def test_a_longer_plan_keeps_every_case_and_its_split():
 
 def test_the_splits_have_their_sizes():
     sizes = Counter(each.split for each in dataset.core_plan())
-    assert sizes == {"train": 2764, "test": 820, "calibration": 512}
+    assert sizes == {"train": 5529, "test": 820, "calibration": 1024}
 
 
 @pytest.mark.parametrize("split", ["train", "calibration", "test"])
