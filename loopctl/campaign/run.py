@@ -1,5 +1,6 @@
 """Starting or resuming a campaign: own the folder, check everything, then enter the shot loop."""
 
+import gc
 import logging
 import platform
 import signal
@@ -88,6 +89,9 @@ def run_campaign(
         loop = ShotLoop(
             file, progress, record, assembly, search, link, adapter, supervisor, watchers
         )
+        # A full collection of the libraries' objects takes 130 ms, and would miss triggers.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         with _signals_interrupt(loop):
             loop.run()
 
