@@ -94,6 +94,8 @@ def main() -> None:
         for shift_um in (75, -75):
             problem, name = shifted(found.log.problem, shift_um), f"shifted by {shift_um} um"
             searches[name] = score(partial(optimising, problem), found.archive, seeds)
+            longer = run_strategy(partial(optimising, problem), found.archive, 2 * SHOTS, seeds)
+            searches[name]["in_twice_the_shots"] = longer.summary()
             searches[f"{name}, alone"] = score(
                 partial(prior_alone, problem), found.archive, seeds[:1]
             )

@@ -129,9 +129,9 @@ class History:
         """
         start, end = self._length, self._length + len(shot_ids)
         if end > len(self._rows):
-            self._rows = np.concatenate(
-                [self._rows, np.zeros(end // 2 + end - start, self._rows.dtype)]
-            )
+            # As bytes: a copy by fields is 20 times slower, and would miss triggers.
+            old, self._rows = self._rows, np.zeros(2 * end, self._rows.dtype)
+            self._rows[: len(old)].view(np.uint8)[:] = old.view(np.uint8)
         rows = self._rows[start:end]
         rows["shot_id"], rows["earlier"], rows["point"] = shot_ids, earlier, points
         rows["dead"], rows["replaced_at"] = dead, _NEVER

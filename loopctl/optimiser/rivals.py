@@ -15,7 +15,9 @@ _NO_NOISE = 0.02  # of the outcome's scale
 _FEW_SHOTS = 200  # after these, settings may repeat, and no gain buys a lag beyond `_DEAREST`
 _DEAREST = 3.0  # times the price. Much less would lose a drifting optimum, more wastes shots
 _LAST_RESORT = 1e-12  # not zero, which would lose the order when no other option is left
+_HEAVY_TAIL = 2.0  # deviations of the trust
 _LEAST_HORIZON = 30  # shots
+_SHOTS_PER_RING, _MOST_RINGS = 10, 3  # of neighbours, two for each knob
 _GAIN_PER_SHOT = 0.0125  # of a knowledge gradient, which sums four unlikely surprises
 
 
@@ -61,14 +63,19 @@ def best_in_the_long_run(aim: Aim, options: Mask, tried: Mask, tracker: Tracker,
     """Among few settings, all are rivals and none is close, so a look costs what it lags by.
 
     That must be repaid over the shots to come, taken to be as many as have been fired. An untried
-    neighbour of the leader may be a peak too narrow for the others to show.
+    neighbour of the leader may be a peak too narrow for the others to show. More count as
+    neighbours as the search goes on, so that it does not rest on a plateau.
     """
     indices, scale = np.flatnonzero(options), tracker.model.hyper.scale
     values = aim.utility / scale
     distances = squared_distances(tracker.points[indices], tracker.points[aim.leader, None])[:, 0]
-    neighbours = indices[np.argsort(distances, kind="stable")[: 1 + 2 * tracker.points.shape[1]]]
+    count = int(2 * tracker.points.shape[1] * np.clip(shots / _SHOTS_PER_RING, 1, _MOST_RINGS))
+    neighbours = indices[np.argsort(distances, kind="stable")[: 1 + count]]
     hidden = np.zeros(len(values))
-    hidden[neighbours] = ~tried[neighbours] * tracker.model.amplitude**2
+    # Shots where the prior is flat do not test it, and it may be far off where it expects little.
+    untested = tracker.untested_prior()
+    hearsay = _HEAVY_TAIL * np.maximum(untested[aim.leader] - untested[neighbours], 0)
+    hidden[neighbours] = ~tried[neighbours] * (tracker.model.amplitude**2 + hearsay**2)
     kernel = tracker.kernel_with(indices)
     kernel[np.arange(len(indices)), indices] += hidden[indices]
     gain = tracker.knowledge_gradient(indices, kernel, values[indices], hidden)

@@ -64,6 +64,14 @@ class Tracker:
     def _covariance(self) -> Floats:
         return self._expected[0] if self._expected else self.model.covariance
 
+    def untested_prior(self) -> Floats:
+        """The prior's mean at each candidate, times the deviation of the trust in it."""
+        structure = self.model.structure
+        if not structure.layout:
+            return np.zeros(len(self.mean))
+        doubt = math.sqrt(abs(self.model.covariance[structure.trust, structure.trust]))
+        return np.asarray(doubt * self._features[structure.trust], float)
+
     def variance_from(self, index: int, with_pending: bool) -> Floats:
         """Of every candidate's difference from one."""
         covariance, variance = self.model.covariance, self.variance

@@ -295,3 +295,15 @@ def test_a_search_without_noise_seldom_repeats_a_setting():
 def test_bursts_do_not_use_up_the_first_spread_of_settings():
     _, decisions = run(problem(machine={"burst": 10}), noisy(hill), 50)
     assert [decision.reason for decision in decisions[::10]] == ["cover"] * 5
+
+
+def test_among_few_settings_a_prior_that_no_shot_has_tested_is_checked(hill_model):
+    """The shots find a plateau around the prior's top. The true peak is where it expects little."""
+    choices = [{"a": a} for a in (0.5, 0.55, 0.6, 0.65, 0.25)]
+    inputs = {"a": "max(min(5 * a - 1.4, 0.6), 0.1)", "b": "0.4"}
+    searched = problem({"a": UNIT}, prior={"model": hill_model, "inputs": inputs})
+    for seed in range(3):
+        optimiser = Optimiser(searched, seed)
+        optimiser.restrict(choices)
+        run(optimiser, noisy(lambda s: 5 + 5 * (s["a"] < 0.4), seed=seed), 60)
+        assert optimiser.best().setting == {"a": 0.25}
