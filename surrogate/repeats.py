@@ -38,7 +38,9 @@ class Repeats:
         weight = ~is_dead / (1 + _SHARED * np.maximum(count - 1, 0))
         _, first, size = np.unique(groups, return_index=True, return_counts=True)
         rows = first[size > 1]
-        doubt = np.where(count > 1, 2.5 * scatter / np.sqrt(np.maximum(count, 1)), np.nan)
+        doubt = np.where(
+            count > 1, 2.5 * np.maximum(scatter, own) / np.sqrt(np.maximum(count, 1)), np.nan
+        )
         return cls(weight, rows, level[rows], doubt[rows])
 
     def bumps(self, unit: Floats, mean: Floats) -> dict[str, Floats]:

@@ -102,4 +102,8 @@ class FunctionDevice(Device):
         return Measurement.model_validate({"outcomes": outcomes, **arrays})
 
     def read(self) -> Measurement:
-        return Measurement(readback=dict(self._read()))
+        readback = dict(self._read())
+        context = {
+            name: readback.pop(name) for name in self.declaration.context if name in readback
+        }
+        return Measurement(readback=readback, context=context)

@@ -28,6 +28,7 @@ _REFRESH_S = 0.25
 _MAX_BATCH_S = 0.015  # of deciding, before the decisions are committed and sent
 _LOST = "The adapter does not answer. The campaign goes on when it is back."
 _PAUSED = "Paused. %s `loopctl resume` goes on."
+_AWAIT_CONTEXT = "The adapter must report another context, which it can read between shots."
 _WARN_EVERY_S = 10.0
 _MAX_REASON = 2000  # characters
 _SPENT = ("ok", "no_data", "fault", "lost")
@@ -273,7 +274,7 @@ class ShotLoop:
                 decision, setpoint = self._search.propose(shot_id, context, self._constants)
             except ClosedNow as closed:
                 if not orders:  # else they are sent first, and the next turn pauses
-                    self._heed([Alert("closed", str(closed), True)])
+                    self._heed([Alert("closed", f"{closed} {_AWAIT_CONTEXT}", True)])
                 break
             self._assembly.open[shot_id] = self._expected_position = setpoint
             self._progress.rejected += len(decision.rejections)

@@ -256,8 +256,9 @@ class Goals:
         for spread, values, quantity in zip(spreads, standing.goals, self.quantities, strict=True):
             # On the bad side of a pole, the first order would promise any gain.
             if quantity.poles and not self.explores:
-                best, size = abs(values.max()), np.abs(values) + _TINY
-                np.minimum(spread * best / size, best, out=spread, where=size > best)
+                best = abs(values.max())
+                far = np.abs(values) > best
+                spread[far] = np.minimum(spread[far] * (best / np.abs(values[far])), best)
         return spreads
 
     def gain(self, lead: Floats, doubt: Floats, standing: Standing, boldness: float) -> Floats:

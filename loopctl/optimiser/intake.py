@@ -54,13 +54,12 @@ class Intake:
             settings.append(row)
         points = space.to_points(np.array(rows))
         measured, values, sides = self.reader.read(observations)
-        dead = self._dead(
-            points, measured[:, self._column], values[:, self._column], plan, aimed_at
-        )
-        if self._vital:
-            self._jams.mark(points, measured[:, self._column], dead)
-        shots = self._history.shots
         ids, earlier = [o.shot_id for o in observations], [o.earlier for o in observations]
+        vital = measured[:, self._column]
+        dead = self._dead(points, vital, values[:, self._column], earlier, plan, aimed_at)
+        if self._vital:
+            self._jams.mark(observations, points, vital, dead)
+        shots = self._history.shots
         modelled = measured[:, : self._modelled].tolist()
         lacking = [0 < sum(map(math.isnan, row)) < len(row) for row in modelled]
         self._history.append(ids, points, values, sides, dead, earlier, lacking)
@@ -74,6 +73,7 @@ class Intake:
         points: Floats,
         measured: Floats,
         values: Floats,
+        earlier: list[bool],
         plan: Plan | None,
         aimed_at: int | None,
     ) -> Mask:
@@ -98,8 +98,13 @@ class Intake:
             if far_below and on_target:
                 return np.ones(1, bool)
         before = self._history.latest(NEIGHBOURS_IN_TIME)
-        witnessed = np.where(before["earlier"], np.nan, before["values"][:, self._column])
         places = self._space.coordinates(np.concatenate([before["point"], points]))
-        return find_dead_shots(
-            places, np.concatenate([vital.inverse(witnessed), measured]), len(before)
-        )
+        seen = np.concatenate([vital.inverse(before["values"][:, self._column]), measured])
+        is_earlier = np.concatenate([before["earlier"], earlier])
+        dead = np.zeros(len(points), bool)
+        # Another campaign has a level of its own, so its shots are no witnesses.
+        for campaign in set(earlier):
+            dead |= find_dead_shots(
+                places, np.where(is_earlier == campaign, seen, np.nan), len(before)
+            )
+        return dead

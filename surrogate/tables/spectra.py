@@ -27,7 +27,8 @@ _PER_UNIT = (
     rf"(?:(?<!\bE)(?<!energy)/|per)[ _]?\(?(?:m?sr[ *])?{_ENERGY_UNIT}"
     rf"|{_ENERGY_UNIT}(?:\^?\{{?-1|⁻¹)"
 )
-_AMOUNT = rf"\d ?{_ENERGY_UNIT}"  # "filter for 500 keV" says nothing of the axis
+# Neither "filter for 500 keV" nor "resolution (keV): 50" says anything of the axis.
+_AMOUNT = rf"\d ?{_ENERGY_UNIT}|{_ENERGY_UNIT}(?:[)\]]?[ \t]*[:=][ \t]*| )[-+.]?\d(?![:)])"
 
 
 def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

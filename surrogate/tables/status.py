@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from surrogate.errors import InputError
 from surrogate.notices import Notices
 from surrogate.tables.columns import find_columns, find_header, has_column, place, source_of
 from surrogate.tables.units import key
@@ -25,6 +26,7 @@ _UNUSED = (
 )
 _NO = r"false|no?|0(\.0)?"
 _CODE = r"-?[\d.]+"
+_CLEAR_MAJORITY = 0.7
 _NINES = [10**digits - last for digits in range(3, 10) for last in (1, 0.1, 0.01)]
 
 
@@ -35,7 +37,7 @@ def rows_set_aside(
     status = _words(table, "status", modelled)
     unused = status.str.fullmatch(_UNUSED)
     yield unused, f"have the status {' or '.join(status[unused].unique())}"
-    if usual := _usual_code(status):
+    if usual := _usual_code(table, status, modelled):
         other = status.str.fullmatch(_CODE) & (status != usual)
         yield other, f"have another status than {usual}, the usual one"
     for flag in ("valid", "ok"):
@@ -46,16 +48,27 @@ def failed_rows(table: pd.DataFrame, modelled: Collection[str]) -> pd.Series:
     """Of the rows not set aside, the shots whose status says that they gave nothing."""
     status = _words(table, "status", modelled)
     failed = status.str.fullmatch(_FAILED)
-    unknown = ~(failed | status.str.fullmatch(_MEASURED) | (status == _usual_code(status)))
+    unknown = ~(failed | status.str.fullmatch(_MEASURED) | status.str.fullmatch(_CODE))
     words = " or ".join(status[unknown].unique()[:5])
     report_rows(table, unknown, f"have the unknown status {words}, and count as measured")
     return failed
 
 
-def _usual_code(status: pd.Series) -> str:
-    """0 is success to one program and failure to another, but most shots succeed."""
-    codes = status[status.str.fullmatch(_CODE)].value_counts()
-    return str(codes.index[0]) if len(codes) and codes.iloc[0] > len(status) / 2 else ""
+def _usual_code(table: pd.DataFrame, status: pd.Series, modelled: Collection[str]) -> str:
+    """0 is success to one program and failure to another, but most whole rows are successes."""
+    is_code = status.str.fullmatch(_CODE)
+    if not is_code.any():
+        return ""
+    headers = [find_header(table, name) for name in modelled if has_column(table, name)]
+    filled = table[headers].notna().sum(axis=1)[is_code]
+    codes = status[is_code][filled == filled.max()].value_counts(normalize=True)
+    if codes.iloc[0] < _CLEAR_MAJORITY:
+        raise InputError(
+            f"{source_of(table)}: many rows have the status {codes.index[0]}, and many "
+            f"{codes.index[1]}, so which were measured is not clear. Write ok and failed there, "
+            "or rename the column."
+        )
+    return str(codes.index[0])
 
 
 def _words(table: pd.DataFrame, name: str, modelled: Collection[str]) -> pd.Series:

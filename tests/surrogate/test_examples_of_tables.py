@@ -97,3 +97,11 @@ def test_a_model_refuses_other_units_than_it_was_trained_on(tmp_path, caplog):
             use()
     fine_tune(model, table("z", "dose", "angle_deg"))
     assert "they vary: angle_deg." in caplog.text
+
+
+def test_status_codes_are_told_apart_by_their_outcomes_or_refused():
+    table = pd.DataFrame({"z": np.arange(40.0), "y": 5.0, "status": [1] * 24 + [0] * 16})
+    with pytest.raises(InputError, match="which were measured is not clear"):
+        read_examples(table, ["z"], ["y"])
+    table.loc[table.status == 1, "y"] = np.nan
+    assert read_examples(table, ["z"], ["y"]).x[:, 0].tolist() == list(range(24, 40))

@@ -70,6 +70,14 @@ def test_a_narrow_peak_that_repeats_confirm_is_learned_despite_dead_shots():
     assert predicted.in_distribution.all()
 
 
+def test_a_dud_among_two_shots_digs_no_hole():
+    z = np.linspace(-1, 1, 25).repeat(2)
+    shots = np.exp(-(z**2)) * np.random.default_rng(0).lognormal(0, 0.05, len(z))
+    shots[24] /= 100
+    model = train({"z": z, "protons": shots}, effort="low")
+    assert model.predict({"z": [0.0]}).protons[0] == pytest.approx(1, rel=0.2)
+
+
 def test_a_small_negative_reading_of_a_beam_is_below_detection():
     counts = np.geomspace(1e6, 1e10, 50)
     scale = output_scale("n_protons", np.r_[counts, -3e6])

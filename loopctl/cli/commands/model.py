@@ -55,7 +55,9 @@ def _other_columns(table: "pd.DataFrame", written: list[str]) -> "pd.DataFrame":
 
     plain = [table[[header]] for header in table if not holds_arrays(table[header])]
     free = [each for each in plain if not any(has_column(each, name) for name in written)]
-    return table[[each.columns[0] for each in free]]
+    other = table[[each.columns[0] for each in free]]
+    # Parquet has no column of mixed types.
+    return other.astype({header: "string" for header in other if other[header].dtype == object})
 
 
 def _model_path(name: Path | None) -> Path | None:

@@ -265,18 +265,29 @@ def test_a_value_that_the_last_fit_takes_back_ends_nothing(lab):
     assert "reached 90" in status["reason"] and status["shots"] > doubted_at[0]
 
 
-def test_a_context_that_allows_no_setting_pauses_the_campaign(lab, monkeypatch):
+def test_a_context_that_allows_no_setting_pauses_the_campaign_until_it_changes(lab, monkeypatch):
     monkeypatch.undo()  # the real optimiser
-    lab.serve(
-        lambda s: Measurement(outcomes={"y": 1}, context={"heat": len(lab.fired)}),
-        context={"heat": ""},
-    )
+    now = {"heat": 1}
+
+    def fire(setpoint):
+        now["heat"] = 3 if len(lab.fired) == 3 else 1
+        return Measurement(outcomes={"y": 1}, context=dict(now))
+
+    lab.serve(fire, read=lambda: now, context={"heat": ""})
     limit = {"keep": "heat", "below": 2.5}
     campaign = lab.campaign(context={"heat": {"min": 0, "max": 4}}, constraints=[limit])
     lab.start(campaign)
     status = lab.wait_for(campaign, lambda status: status["paused"])
     assert "At heat = 3, no setting keeps heat below 2.5" in status["paused"]
     assert len(lab.fired) == 3
+    now["heat"] = 1
+
+    def resumed(status):
+        if status["paused"]:  # again, if the new reading had not yet arrived
+            campaign.resume()
+        return status["shots"] == 20
+
+    lab.wait_for(campaign, resumed)
 
 
 def test_a_warm_start_is_copied_in_once_and_spends_no_budget(lab):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from loopctl.optimiser import Optimiser
 from loopctl.problem import Observation
 from tests.loopctl.optimiser.helpers import hill, logged, noisy, problem, run, taught, uniform
 
@@ -23,10 +24,15 @@ def test_a_jam_in_a_scan_does_not_cost_the_best_setting(repeats, jam):
     assert optimiser.best().setting["x0"] == pytest.approx(0.6, abs=0.08)
 
 
-def test_one_dud_before_a_dark_setting_is_no_jam():
+@pytest.mark.parametrize("parts", [1, 2])
+def test_one_dud_before_a_dark_setting_is_no_jam(parts):
     values = [10, 11, 9, 10, 0.01, 0.1, 0.12, 0.11, 0.1]
     shots = [Observation(i, {"x0": 0.5 * (i > 4)}, {"y": y}) for i, y in enumerate(values)]
-    assert taught(problem(1), shots).dead_shots() == [4]
+    optimiser = Optimiser(problem(1))
+    for shot in shots:
+        for _ in range(parts):
+            optimiser.observe(shot)
+    assert optimiser.dead_shots() == [4]
 
 
 @pytest.mark.parametrize("goal", [{"maximize": "y / (1 + x1)"}, {"minimize": "(1 + x1) / y"}])
@@ -45,3 +51,18 @@ def test_an_undetected_shot_near_the_threshold_is_a_bound(floor):
     optimiser = taught(problem(1, outcomes={"y": {"floor": floor, "log": True}}), shots)
     assert not optimiser.dead_shots()
     assert optimiser.best().goals["y"].lo < 0.33 < optimiser.best().goals["y"].hi
+
+
+def test_a_true_edge_in_a_fine_scan_is_no_jam():
+    def edge(setting):
+        return (10 + 20 * setting["x0"]) * (1 if setting["x0"] < 0.61 else 0.05)
+
+    shots = logged(np.linspace(0, 1, 51).repeat(3)[:, None], noisy(edge))
+    optimiser = taught(problem(1, outcomes={"y": {"log": True}}), shots)
+    assert len(optimiser.dead_shots()) <= 3 and 0.45 < optimiser.best().setting["x0"] < 0.61
+
+
+def test_a_weaker_day_after_a_warm_start_is_no_jam():
+    earlier = logged(np.full((5, 2), 0.3), noisy(lambda _: 10), earlier=True)
+    today = logged(np.full((5, 2), 0.3), noisy(lambda _: 1), first=5)
+    assert not taught(problem(), earlier + today).dead_shots()

@@ -171,6 +171,8 @@ def test_spectra_come_from_one_file_for_each_shot(sheet, tmp_path):
         "# Proton energy [keV]  dN/dE [1/MeV/sr]\n1000 5000\n2000 4000\n",
         "# energies in keV\n# E N\n1000 5\n2000 4\n",
         "# filter for 500 keV\n1 5000\n2 4000\n",
+        "# energy resolution (keV): 50\nEnergy,Signal\n1,5000\n2,4000\n",
+        "# kT [keV] = 350, ev 12 of run 3\n1 5000\n2 4000\n",
         "E (eV),N\n1e6,5e-3\n2e6,4e-3\n",
         "E/keV,N (MeV^-1)\n1000,5000\n2000,4000\n",
         "E (MeV),counts per keV\n1,5\n2,4\n",
@@ -186,6 +188,14 @@ def test_a_spectrum_comes_in_mev_whatever_its_file_is_in(sheet, text):
 def test_a_spectrum_in_an_unclear_unit_is_refused(sheet, title):
     with pytest.raises(InputError, match="is not clear"):
         read_spectrum(sheet(f"{title}\n1,5\n2,4\n"))
+
+
+@pytest.mark.parametrize(
+    ("header", "name"),
+    [("flux_per_m2 (1/m2)", "flux_per_m2"), ("Intensity (W/cm2)", "intensity_w_cm2")],
+)
+def test_a_compound_unit_agrees_with_the_name_that_spells_it(sheet, header, name):
+    assert find_columns(read_table(sheet(f"z,{header}\n1,2\n")), [name])[name].tolist() == [2]
 
 
 def test_images_are_no_spectra(sheet):
