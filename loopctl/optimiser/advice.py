@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from loopctl.optimiser.aim import Aim
+from loopctl.optimiser.aim import Aim, narrowed
 from loopctl.optimiser.candidates import Admission, Outlook
 from loopctl.optimiser.compiled import best_among
 from loopctl.optimiser.goals import LIKELY, pareto_front
@@ -27,6 +27,7 @@ _SHOTS_TO_KNOW_NOISE = 20
 _QUANTILE_SHOTS = 4  # times as many as a mean needs, since the scatter must be mapped too
 _NOTABLE_DRIFT = 0.05
 _APART = 0.1
+_CLEAR_OF_FAILURES = 0.98  # of the best chance that a shot gives a result
 _OVERDUE = 10  # results
 
 
@@ -86,7 +87,8 @@ class Adviser:
         doubt = self._goals.uncertainty(
             plan.candidates.outlook, aim.standing, self._deviations, aim.tradeoff
         )
-        self._best = best_among(aim.utility - _CAUTION * doubt, aim.feasible)
+        self._eligible = narrowed(aim.feasible, self._known_to_work())
+        self._best = best_among(aim.utility - _CAUTION * doubt, self._eligible)
         early = _WIDENING_SHOTS_PER_KNOB * scene.space.knob_count / max(plan.fitted_shots, 1)
         self._widening = min(_LEAST_WIDENING + early, _MOST_WIDENING)
 
@@ -97,11 +99,19 @@ class Adviser:
         knows_goals = needed <= {*plan.informed}
         return cls(scene, plan) if knows_goals and plan.candidates.verdicts.open.any() else None
 
+    def _known_to_work(self) -> Mask | None:
+        """Near failures, only a shot can tell: an edge is sharper than the model of success."""
+        if (success := self._candidates.outlook.success()) is None:
+            return None
+        works: Mask = success >= _CLEAR_OF_FAILURES * success.max()
+        works[self._plan.proven] = True
+        return works
+
     def best(self) -> Recommendation:
         return self._recommend(self._best)
 
     def pareto(self) -> list[Recommendation]:
-        feasible = np.flatnonzero(self._aim.feasible)
+        feasible = np.flatnonzero(self._eligible)
         front = pareto_front(self._aim.standing.goals[:, feasible])
         return [self._recommend(int(feasible[index])) for index in front]
 

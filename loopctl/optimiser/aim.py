@@ -16,7 +16,7 @@ class Aim:
     def __init__(self, goals: Goals, candidates: Candidates, shares: Floats | None = None) -> None:
         self._goals, self._outlook = goals, candidates.outlook
         self.standing = standing = goals.standing(candidates.outlook, candidates.verdicts.open)
-        self.viable = _narrowed(candidates.verdicts.open, standing.safe)
+        self.viable = narrowed(candidates.verdicts.open, standing.safe)
         self.feasible = self.viable
         if standing.feasibility is not None:
             enough = min(LIKELY, 0.98 * standing.feasibility[self.viable].max())
@@ -26,7 +26,7 @@ class Aim:
             self.tradeoff = goals.tradeoff(candidates.outlook, standing, self.feasible, shares)
         self.utility = goals.utility(standing.goals, self.tradeoff)
         # Improvement is counted from the best setting that has been tried, as in noisy EI.
-        self.reference = best_among(self.utility, _narrowed(self.feasible, candidates.tried))
+        self.reference = best_among(self.utility, narrowed(self.feasible, candidates.tried))
 
     @property
     def leader(self) -> int:
@@ -65,7 +65,7 @@ def draw_shares(goals: Goals, random: np.random.Generator) -> Floats:
     return random.dirichlet(np.full(len(goals.specs), 0.7)) + 0.02
 
 
-def _narrowed(mask: Mask, further: Mask | None) -> Mask:
+def narrowed(mask: Mask, further: Mask | None) -> Mask:
     """Both masks, or only the first if that would leave nothing."""
     if further is None:
         return mask

@@ -132,6 +132,7 @@ class Plan:
         measured = pooled.coarse[lead].points
         settings, tried = lay_out(scene, self.context, peaks, measured, recipe.covered, share)
         self._laid_out = len(settings)
+        self.proven = np.flatnonzero(tried)  # candidates that have given a result
         self._offer(scene, settings, tried)
         # These candidates count as untried, so each is fired once more.
         knobs = slice(scene.space.knob_count)

@@ -66,3 +66,14 @@ def test_a_weaker_day_after_a_warm_start_is_no_jam():
     earlier = logged(np.full((5, 2), 0.3), noisy(lambda _: 10), earlier=True)
     today = logged(np.full((5, 2), 0.3), noisy(lambda _: 1), first=5)
     assert not taught(problem(), earlier + today).dead_shots()
+
+
+@pytest.mark.parametrize("seed", [0, 6, 7])
+def test_the_answer_stays_on_this_side_of_a_cliff(seed):
+    def cliff(setting):
+        height = (10 + 20 * setting["x0"]) * np.exp(-((setting["x1"] - 0.5) ** 2) / 0.3)
+        return height * (1 if setting["x0"] < 0.61 else 0.05)
+
+    optimiser = Optimiser(problem(outcomes={"y": {"log": True}}), seed=seed)
+    run(optimiser, noisy(cliff, seed=seed), 100)
+    assert 0.55 < optimiser.best().setting["x0"] < 0.61
