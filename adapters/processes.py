@@ -94,6 +94,14 @@ class Child:
         self._process.wait()
 
 
+def spare_a_core(pid: int) -> None:
+    """Keep a child off one of this process's cores, on Linux and where there are several."""
+    if sys.platform == "linux" and (others := sorted(os.sched_getaffinity(0))[1:]):
+        with contextlib.suppress(psutil.Error, OSError):  # it may have ended
+            for thread in psutil.Process(pid).threads():
+                os.sched_setaffinity(thread.id, others)
+
+
 def kill_descendants(process: psutil.Process) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         for child in process.children(recursive=True):

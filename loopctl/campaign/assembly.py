@@ -33,6 +33,7 @@ class Assembly:
                 if part.shot_id is None:
                     earlier = {i.shot_id or 0 for i in intents if i.seq < part.seq}
                     self._in_doubt.append((part, earlier))
+        self._keeps_parts = record.holds("part")  # if not, no shot need look for any
         self._incomplete: set[int] = set()
         self._incomplete_until_s = 0.0
 
@@ -78,15 +79,19 @@ class Assembly:
         if report.shot_id is not None:
             if entry := self._record.last("result", report.shot_id):
                 return Result(**entry.body)
-            self._record.add("part", part, report.shot_id, None, report.id)
+            self._keep(part, report, None)
             return None
         shot = self._record.facility_result(number or "")
         if shot and (not self.open or self._is_recent(shot)):
             return shot
-        seq = self._record.add("part", part, None, number, report.id)
+        seq = self._keep(part, report, number)
         if shot:
             self._in_doubt.append((Entry(seq, time.time(), "part", None, part), set(self.open)))
         return None
+
+    def _keep(self, part: dict[str, Any], report: Report, number: str | None) -> int:
+        self._keeps_parts = True
+        return self._record.add("part", part, report.shot_id, number, report.id)
 
     def _is_recent(self, shot: Result) -> bool:
         if shot.shot_id < self._first_id:
@@ -95,7 +100,7 @@ class Assembly:
 
     def _joined(self, before: Result | None, result: Result, part: dict[str, Any]) -> Versions:
         _merge(result, part)
-        for early in self._early_parts(before, result):
+        for early in self._early_parts(before, result) if self._keeps_parts else ():
             _merge(result, early.body)
         if not result.asked:
             result.setpoint = finite(result.readback)

@@ -19,6 +19,7 @@ class LocalAdapter:
 
     def __init__(self, adapter: Adapter, folder: Path) -> None:
         self._child = Child("adapter")
+        self.pid = self._child.pid
         self._started = self._child.submit(_Hosted.start, adapter, folder)
         self._checked = self._child.submit(_Hosted.check)
 

@@ -41,6 +41,7 @@ class Optimising(Search):
     def begin(self, known: Iterable[Observation]) -> None:
         self._planner = BackgroundPlanner(self.chooser)
         self._background.callback(self._planner.close)
+        self.planner_pid = self._planner.pid
         self.chooser.observe_many(known)
         if simulator := self._file.simulator:
             from loopctl.learning.scout import Scout

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from adapters.link.client import Link
+from adapters.processes import spare_a_core
 from adapters.settings import read_toml
 from loopctl.campaign import control
 from loopctl.campaign.assembly import Assembly
@@ -34,6 +35,7 @@ from surrogate.errors import InputError
 logger = logging.getLogger(__name__)
 
 _PACKAGES = ("loopctl", "numpy", "scipy", "numba", "torch", "gpytorch", "botorch", "pyzmq")
+_FAST_HZ = 500
 
 
 def run_campaign(
@@ -89,6 +91,10 @@ def run_campaign(
         loop = ShotLoop(
             file, progress, record, assembly, search, link, adapter, supervisor, watchers
         )
+        if local and search.planner_pid and (adapter.rate_hz or 0) >= _FAST_HZ:
+            # Else the scheduler gives the planner a core, and the loop shares with the laser.
+            spare_a_core(local.pid)
+            spare_a_core(search.planner_pid)
         # A full collection of the libraries' objects takes 130 ms, and would miss triggers.
         gc.freeze()
         stack.callback(gc.unfreeze)

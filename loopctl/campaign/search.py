@@ -25,6 +25,7 @@ class Search(ABC):
     chooser: Proposer
     model_hash: str | None = None
     needs_spectra = False
+    planner_pid: int | None = None  # of the first planner
 
     def __init__(self, file: CampaignFile, record: RecordWriter) -> None:
         self._file = file

@@ -104,12 +104,27 @@ def at_candidates(features: Singles, weights: Floats) -> Floats:
 @_compiled("{singles}, {vector}, f8, f8, {vector}, {vector}")
 def condition_candidates(
     features: Singles, gain: Floats, total: float, surprise: float, mean: Floats, variance: Floats
-) -> None:
-    """Carry the weights' rank-one update over to the candidates' `mean` and `variance`."""
+) -> Floats:
+    """Carry the weights' rank-one update over to the candidates' `mean` and `variance`.
+
+    Returns their covariance with the shot.
+    """
     shared = at_candidates(features, gain)
     for j in range(len(shared)):
         mean[j] += shared[j] * (surprise / total)
         variance[j] -= shared[j] ** 2 / total
+    return shared
+
+
+@_compiled("{singles}, intp[::1], {vector}, f8")
+def condition_covariances(
+    covariances: Singles, indices: Indices, shared: Floats, total: float
+) -> None:
+    """Carry that update over to the `[k, n]` covariances of the candidates at `indices`."""
+    for k, index in enumerate(indices):
+        row, share = covariances[k], shared[index] / total
+        for j in range(len(row)):
+            row[j] -= share * shared[j]
 
 
 @_compiled("{singles}, intp, {vector}, {vector}, f8")

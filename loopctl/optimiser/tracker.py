@@ -8,6 +8,7 @@ from loopctl.optimiser.compiled import (
     Singles,
     add_feature,
     condition_candidates,
+    condition_covariances,
     covariances_with,
     downdate,
     gain_and_variance,
@@ -43,6 +44,8 @@ class Tracker:
         self._drifts = bool(model.drift_per_shot.any())
         self._results_since_drift = 0
         self._expected: tuple[Floats, Floats] | None = None
+        # The last rivals' expected covariances. Updating them is far cheaper than their product.
+        self._rivals: tuple[Indices, Singles] | None = None
 
     @property
     def expected_variance(self) -> Floats:
@@ -96,8 +99,12 @@ class Tracker:
 
         `hidden` is variance that `kernel` holds beyond the residual's.
         """
-        linear = self.model.structure.size
-        shared = covariances_with(self._features, linear, self._covariance, indices, kernel)
+        if self._rivals and self._rivals[0] is indices:
+            shared = self._rivals[1]
+        else:
+            linear = self.model.structure.size
+            shared = covariances_with(self._features, linear, self._covariance, indices, kernel)
+            self._rivals = (indices, shared) if self._expected else None
         return knowledge_gradient(shared, values, self.expected_variance + hidden, self.noise)
 
     def _anchored(self, row: Floats, place: Floats, noise: float) -> tuple[Floats, float]:
@@ -127,11 +134,14 @@ class Tracker:
         assert self._expected
         covariance, variance = self._expected
         gain, known = gain_and_variance(covariance, row)
-        condition_candidates(self._features, gain, known + noise, 0.0, self.mean, variance)
-        downdate(covariance, gain, known + noise)
+        total = known + noise
+        shared = condition_candidates(self._features, gain, total, 0.0, self.mean, variance)
+        downdate(covariance, gain, total)
+        if self._rivals:
+            condition_covariances(self._rivals[1], self._rivals[0], shared, total)
 
     def forget_pending(self) -> None:
-        self._expected = None
+        self._expected = self._rivals = None
 
     def linear_row_near(self, index: int, point: Floats) -> Floats | None:
         """The linear features at a readback close to a candidate, by the prior's slopes."""
@@ -174,7 +184,7 @@ class Tracker:
         self._results_since_drift += 1
         if not self._drifts or self._results_since_drift < _DRIFT_EVERY:
             return
-        self._results_since_drift = 0
+        self._results_since_drift, self._rivals = 0, None
         linear = np.arange(self.model.structure.size)
         beliefs = [(self.model.covariance, self.variance), self._expected]
         for covariance, variance in filter(None, beliefs):

@@ -54,6 +54,10 @@ class Record:
         newest = "WHERE kind = ? AND shot_id IS ? ORDER BY seq DESC LIMIT 1"
         return next(self._select(newest, kind, shot_id), None)
 
+    def holds(self, kind: Kind) -> bool:
+        """Whether there is any entry of a kind."""
+        return next(self._select("WHERE kind = ? LIMIT 1", kind), None) is not None
+
     def entries_of(self, kind: Kind, shot_id: int) -> list[Entry]:
         """A shot's entries of a kind, oldest first."""
         return list(self._select("WHERE kind = ? AND shot_id = ? ORDER BY seq", kind, shot_id))

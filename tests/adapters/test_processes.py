@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from adapters.processes import Child, ChildEnded
+from adapters.processes import Child, ChildEnded, spare_a_core
 
 
 def test_values_errors_and_deaths_all_come_back():
@@ -24,6 +24,16 @@ def test_a_child_finds_its_parents_modules_and_hands_no_path_on(tmp_path, monkey
     monkeypatch.delenv("PYTHONPATH", raising=False)
     with closing(Child("test")) as child:
         assert child.submit(__import__("only_here").ask).result() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems choose the cores")
+def test_a_child_spares_a_core_if_there_is_another():
+    cores = os.sched_getaffinity(0)
+    with closing(Child("test")) as child:
+        spare_a_core(child.pid)
+        left = child.submit(os.sched_getaffinity, 0).result()
+    assert left <= cores and len(left) == max(len(cores) - 1, 1)
+    assert os.sched_getaffinity(0) == cores
 
 
 def test_a_busy_child_ends_with_a_parent_that_is_killed(tmp_path):

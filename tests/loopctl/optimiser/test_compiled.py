@@ -43,6 +43,27 @@ def test_a_trackers_knowledge_gradient_uses_the_exact_posterior():
     np.testing.assert_allclose(found, expected, atol=0.01 * expected.max())
 
 
+def test_the_rivals_kept_covariances_follow_pending_shots_and_results():
+    optimiser, _ = run(Optimiser(problem(3)), hill, 14)
+    tracker = optimiser._chooser.plan.candidates.outlook.trackers["y"]
+    rivals = np.arange(0, 200, 25)
+
+    def gradient(indices):
+        return tracker.knowledge_gradient(indices, tracker.kernel_with(rivals), np.zeros(8))
+
+    tracker.expect(3)
+    for change in (
+        lambda: tracker.expect(25),
+        lambda: tracker.observe_candidate(50, 0.5, 0, expected=False),
+        tracker.forget_pending,
+    ):
+        before = gradient(rivals)
+        change()
+        kept, afresh = gradient(rivals), gradient(rivals.copy())
+        assert np.abs(afresh - before).max() > 1e-3 * before.max()
+        np.testing.assert_allclose(kept, afresh, atol=1e-4 * before.max())
+
+
 @given(st.lists(st.tuples(st.floats(allow_nan=False), st.booleans()), min_size=1))
 def test_the_best_is_the_highest_that_the_mask_allows(pairs):
     scores, mask = map(np.array, zip(*pairs, strict=True))
