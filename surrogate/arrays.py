@@ -34,11 +34,13 @@ def silu(values: Array) -> Array:
     xp = namespace(values)
     if xp is not np:
         return xp.nn.functional.silu(values)
-    values *= 0.5
-    result = np.tanh(values)
-    result += 1
-    result *= values
-    return result
+    # Without AVX-512, numpy's tanh takes twice as long as exp.
+    divisor = np.negative(values)
+    with np.errstate(over="ignore"):
+        np.exp(divisor, out=divisor)
+    divisor += 1
+    values /= divisor
+    return values
 
 
 def in_chunks(
