@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _SLOPE_STEP = 0.01
 _SLOPE_MEMBERS = 2  # a slope takes a pass for each knob, and need not be exact
-_REMEMBERED = 16_384  # settings
 _UNDEFINED_SPREAD = 1e6  # where an expression gives no number
 _CHUNK_ROWS = 96
 _SPECTRUM_POINTS = 48
@@ -83,7 +82,6 @@ class Prior:
         used = {name for expression in expressions for name in expression.names}
         self.known = [index for index, name in enumerate(self._space.names) if name in used]
         self._sloped = [index for index in self.known if index in self._space.ordered]
-        self._spreads: dict[bytes, float] = {}
         self._middle = np.array([np.mean(ensemble.domain[name]) for name in ensemble.inputs])
         members = len(ensemble.members(self._middle[None]))
         self.layouts = {r.name: Layout(members, tuple(self._sloped)) for r in self._scalar}
@@ -100,16 +98,9 @@ class Prior:
         return np.where(np.isfinite(inputs), inputs, self._middle)
 
     def spread(self, settings: Floats) -> Floats:
-        """What the gate judges, at `[n, size]` settings. Half of a plan's were in earlier ones."""
-        keys = [row.tobytes() for row in np.asarray(settings, float)]
-        spread = np.array([self._spreads.get(key, math.nan) for key in keys])
-        if (new := np.isnan(spread)).any():
-            verdict = self.ensemble.gate.judge(self.mapping.physics_inputs(settings[new]))
-            spread[new] = np.fmin(verdict.spread, _UNDEFINED_SPREAD)
-            if len(self._spreads) > _REMEMBERED:
-                self._spreads.clear()
-            self._spreads.update(zip(keys[:_REMEMBERED], spread.tolist(), strict=False))
-        return spread
+        """What the gate judges, at `[n, size]` settings."""
+        spread = self.ensemble.gate.judge(self.mapping.physics_inputs(settings)).spread
+        return np.asarray(np.fmin(spread, _UNDEFINED_SPREAD), float)
 
     def blame(self, settings: Floats) -> list[str]:
         return [
