@@ -4,16 +4,19 @@ Networks that were trained alike agree with one another even in a hole in their 
 of runs shows the hole. Settings here are in the unit cube of the model's domain.
 """
 
+import math
 from collections.abc import Mapping
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surrogate.arrays import Array, Floats, Weights, namespace, sigmoid, working_precision
 
 MAX_ANCHORS = 4096  # the gate takes time in proportion
 _MOST_THINNED = 4 * MAX_ANCHORS
 NEIGHBOURS = 20  # evenly spread runs under one kernel
+_GROUP = 8  # neighbouring anchors under one kernel in the quick lower bound; a power of two
 _GRID_LEVELS = 20
 ONSET = 0.3  # novelty starts when the log density is this near its lowest in-domain value
 _PAIRED_INPUTS = range(3, 13)  # with more, the pairs would cost more than the networks
@@ -44,6 +47,18 @@ def _thinned(settings: Floats) -> Floats:
         np.minimum(nearest, ((columns - columns[:, kept[-1], None]) ** 2).sum(0), out=nearest)
         kept.append(int(nearest.argmax()))
     return settings[kept]
+
+
+def _neighbours_together(anchors: Floats) -> NDArray[np.intp]:
+    """An order in which each `_GROUP` in a row lie close together: halve along the widest input."""
+    order, size = np.arange(len(anchors)), 2 ** (len(anchors) - 1).bit_length()
+    while size > _GROUP:
+        starts, block = np.arange(0, len(order), size), np.arange(len(order)) // size
+        values = anchors[order]
+        extents = np.maximum.reduceat(values, starts) - np.minimum.reduceat(values, starts)
+        order = order[np.lexsort((values[np.arange(len(order)), extents.argmax(1)[block]], block))]
+        size //= 2
+    return order
 
 
 def pair_shares(anchors: Floats) -> Floats:
@@ -78,6 +93,11 @@ def empty_stretches(anchors: Floats) -> dict[str, Floats]:
     return {"gap_input": picks, "gap_middle": (low + high) / 2, "gap_radius": (high - low) / 2}
 
 
+def _exp(values: Array) -> Array:
+    """It overwrites a numpy argument."""
+    return np.exp(values, out=values) if isinstance(values, np.ndarray) else values.exp()
+
+
 class Support:
     """A kernel density of the training runs, corrected for the domain's walls."""
 
@@ -91,40 +111,54 @@ class Support:
         centred = (arrays["anchors"].T - 0.5) / self._width
         # With these rows, one product gives minus half the squared distance to every anchor.
         rows = [centred, -0.5 * (centred**2).sum(0, keepdims=True), np.ones((1, count))]
+        anchors = np.ascontiguousarray(np.concatenate(rows), np.float32)
+        starts = np.arange(0, count, _GROUP)
+        sizes = np.diff(starts, append=count).astype(np.float32)
+        groups = np.add.reduceat(anchors[:, _neighbours_together(arrays["anchors"])], starts, 1)
         self._firsts, self._seconds = map(list, np.triu_indices(dimensions, 1))
         self._weights = Weights(
             {
                 **{name: array for name, array in arrays.items() if name == "pairs"},
                 "nodes": np.arange(_PAIR_NODES, dtype=np.float32),
-                "anchors": np.ascontiguousarray(np.concatenate(rows), np.float32),
+                "anchors": anchors,
+                "groups": groups / sizes,
+                "group_sizes": sizes,
                 "ones": np.ones(count, np.float32),
                 **empty_stretches(arrays["anchors"]),
             }
         )
 
-    def log_density(self, inside: Array) -> Array:
-        """`[n, d]` to `[n]`. Near 0 among evenly spread runs, and no lower next to any run."""
+    def log_density(self, inside: Array, enough: float = np.inf) -> Array:
+        """`[n, d]` to `[n]`. Near 0 among evenly spread runs, and no lower next to any run.
+
+        A value of `enough` or more may be only a lower bound, which is much faster to find.
+        """
         xp, w = namespace(inside), self._weights.like(inside)
         centred = (inside - 0.5) / self._width
         own = -0.5 * (centred * centred).sum(1)[:, None]
-        kernel = xp.concatenate([centred, xp.ones_like(own), own], 1) @ w["anchors"]
-        kernel = np.exp(kernel, out=kernel) if xp is np else kernel.exp()
+        rows = xp.concatenate([centred, xp.ones_like(own), own], 1)
         slope = 1.7 / self._width  # makes the logistic function follow the normal distribution
         mass_inside = (sigmoid(slope * inside) - sigmoid(slope * (inside - 1))).prod(1)
-        density = (kernel @ w["ones"]) / (self._even_sum * mass_inside)
+        even, share = self._even_sum * mass_inside, xp.ones_like(mass_inside)
         if "pairs" in w:
             steps = (_PAIR_NODES - 1) * inside.T[:, :, None] - w["nodes"]
             hats = xp.clip(1 - abs(steps), 0.0, None)
             shares = ((hats[self._firsts] @ w["pairs"]) * hats[self._seconds]).sum(2)
-            density = density * xp.amin(shares, 0)
-        return xp.log(density + xp.amax(kernel, 1) ** 8 + 1e-12)
+            share = xp.amin(shares, 0)
+        # By Jensen's inequality, a group's mean exponent never overstates its kernels' sum.
+        density = (_exp(rows @ w["groups"]) @ w["group_sizes"]) / even * share
+        if (low := density < math.exp(enough)).any():
+            kernel = _exp(rows[low] @ w["anchors"])
+            density[low] = (kernel @ w["ones"]) / even[low] * share[low] + xp.amax(kernel, 1) ** 8
+        return xp.log(density + 1e-12)
 
     def novelty(self, unit: Array) -> Array:
         """`[n, d]` to `[n]`: 0 among the runs, 1 at their edge, then as distance squared."""
         xp = namespace(unit)
         unit = working_precision(xp.clip(unit, -100.0, 100.0))
         inside = xp.clip(unit, 0.0, 1.0)
-        shortfall = xp.clip(1 + (self._sparsest - self.log_density(inside)) / ONSET, 0.0, None)
+        log_density = self.log_density(inside, enough=self._sparsest + ONSET)
+        shortfall = xp.clip(1 + (self._sparsest - log_density) / ONSET, 0.0, None)
         beyond, w = abs(unit - inside).sum(1), self._weights.like(unit)
         if len(w["gap_middle"]):
             depth = w["gap_radius"] - abs(inside @ w["gap_input"] - w["gap_middle"])
