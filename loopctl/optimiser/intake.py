@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from loopctl.optimiser.history import History
+from loopctl.optimiser.jams import Jams
 from loopctl.optimiser.noise import (
     DEAD_SHARE,
     NEIGHBOURS_IN_TIME,
     OUTLIER_SIGMAS,
-    Jams,
     find_dead_shots,
 )
 from loopctl.optimiser.plan import Plan

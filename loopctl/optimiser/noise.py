@@ -1,13 +1,9 @@
 """How much each shot is believed: outliers, bounds and dead shots."""
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.special import log_ndtr
 
 from loopctl.optimiser.space import Floats, Mask, squared_distances
-from loopctl.problem import Observation
 
 OUTLIER_SIGMAS = 3.0
 DEAD_SHARE = 0.15  # of the usual value at that setting
@@ -15,7 +11,6 @@ DEAD_SHARE = 0.15  # of the usual value at that setting
 # number may be. Farther out, many dim shots are a cliff.
 _NEIGHBOURHOODS = ((0.03, 1.0), (0.12, 0.2))
 _LIVE_WITNESSES = 3
-_JITTER = 0.004  # between the points of one setting
 NEIGHBOURS_IN_TIME = 512
 
 
@@ -74,50 +69,6 @@ def find_dead_shots(coordinates: Floats, values: Floats, first: int) -> Mask:
                 values[suspects], nearby, distances < radius**2, most_dim
             )
     return dead[first:]
-
-
-class Jams:
-    """Follows the shots in order. A jam outlasts its setting, and in a scan has few witnesses.
-
-    It begins with two dim shots after two steady ones at the very same setting, and lasts until
-    the signal is back. A fall that comes with a move may be a true edge.
-    """
-
-    def __init__(self) -> None:
-        self._point: list[float] = []  # where the steady shots began
-        self._bright = 0.0
-        self._steady = self._dim = 0
-        self._latest_id = -1
-
-    def mark(
-        self, shots: Sequence[Observation], points: Floats, values: Floats, dead: Mask
-    ) -> None:
-        """Add to `dead` in place."""
-        before = None
-        for row, (point, value) in enumerate(zip(points.tolist(), values.tolist(), strict=True)):
-            shot = shots[row]
-            # Another campaign has a level of its own, and a shot in parts is still one shot.
-            if value != value or shot.earlier or shot.shot_id < self._latest_id:
-                continue
-            if shot.shot_id > self._latest_id:
-                self._follow(point, value)
-                if self._dim == 2 and before is not None:
-                    dead[before] = True
-                self._latest_id, before = shot.shot_id, row
-            if self._dim >= 2 and abs(value) < DEAD_SHARE * self._bright:
-                dead[row] = True
-
-    def _follow(self, point: list[float], value: float) -> None:
-        stayed = bool(self._point) and math.dist(point, self._point) < _JITTER
-        may_jam = self._dim >= 2 or (stayed and self._steady >= 2)
-        if may_jam and abs(value) < DEAD_SHARE * self._bright:
-            self._dim += 1
-            return
-        if stayed and self._bright / 2 < value < 2 * self._bright:
-            self._steady += 1
-        else:
-            self._point, self._steady = point, 1
-        self._bright, self._dim = value, 0
 
 
 def _dim_among_bright(values: Floats, others: Floats, near: Mask, most_dim: float) -> Mask:

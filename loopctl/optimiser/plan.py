@@ -132,8 +132,12 @@ class Plan:
         measured = pooled.coarse[lead].points
         settings, tried = lay_out(scene, self.context, peaks, measured, recipe.covered, share)
         self._laid_out = len(settings)
-        self.proven = np.flatnonzero(tried)  # candidates that have given a result
+        self.proven = np.flatnonzero(tried)  # candidates that have given a whole result
         self._offer(scene, settings, tried)
+        if SUCCESS in knowledge.models and len(self.proven):
+            fired, at = pooled.fine[SUCCESS], self.candidates.outlook.points[self.proven]
+            nearest = squared_distances(at, fired.points).argmin(1)
+            self.proven = self.proven[fired.value[nearest] > 0]
         # These candidates count as untried, so each is fired once more.
         knobs = slice(scene.space.knob_count)
         points = self.candidates.outlook.points[: self._laid_out]

@@ -24,6 +24,25 @@ def test_a_jam_in_a_scan_does_not_cost_the_best_setting(repeats, jam):
     assert optimiser.best().setting["x0"] == pytest.approx(0.6, abs=0.08)
 
 
+def test_a_jam_is_found_in_a_warm_start_and_under_jittering_readbacks():
+    shots, random = scan(5, range(17, 28)), np.random.default_rng(0)
+    earlier = [replace(shot, earlier=True) for shot in shots]
+    read = [replace(s, readback={"x0": random.normal(s.setpoint["x0"], 0.01)}) for s in shots]
+    for log in (earlier, read):
+        assert taught(problem(1), log).dead_shots() == list(range(17, 28))
+
+
+def test_a_jam_is_found_in_results_that_come_out_of_order_or_again_later():
+    shots = scan(6, range(22, 34))
+    swapped = [shots[shot.shot_id ^ 1] for shot in shots]
+    in_parts = [shots[max(shot.shot_id - lag, 0)] for shot in shots for lag in (0, 1)]
+    for log in (swapped, in_parts):
+        optimiser = Optimiser(problem(1))
+        for shot in log:
+            optimiser.observe(shot)
+        assert sorted(optimiser.dead_shots()) == list(range(22, 34))
+
+
 @pytest.mark.parametrize("parts", [1, 2])
 def test_one_dud_before_a_dark_setting_is_no_jam(parts):
     values = [10, 11, 9, 10, 0.01, 0.1, 0.12, 0.11, 0.1]
@@ -77,3 +96,16 @@ def test_the_answer_stays_on_this_side_of_a_cliff(seed):
     optimiser = Optimiser(problem(outcomes={"y": {"log": True}}), seed=seed)
     run(optimiser, noisy(cliff, seed=seed), 100)
     assert 0.55 < optimiser.best().setting["x0"] < 0.61
+
+
+def test_a_listed_setting_just_past_a_cliff_is_not_taken_to_have_worked():
+    places = np.linspace(0, 1, 51)
+    shots = logged(np.random.default_rng(0).permutation(places.repeat(2))[:, None], noisy(hill))
+    optimiser = Optimiser(problem(1))
+    optimiser.restrict([{"x0": place} for place in places.tolist()])
+    optimiser.observe_many(
+        [shot if shot.setpoint["x0"] < 0.61 else replace(shot, outcomes={}) for shot in shots]
+    )
+    optimiser.replan()
+    plan = optimiser._chooser.plan
+    assert plan.candidates.settings[plan.proven].max() == pytest.approx(0.6)
