@@ -43,7 +43,7 @@ def usable_rows(table: pd.DataFrame, settings: pd.DataFrame, problem: Problem) -
 def _set_aside(
     table: pd.DataFrame, settings: pd.DataFrame, problem: Problem
 ) -> Iterator[tuple[pd.Series, str]]:
-    yield from rows_set_aside(table, (*problem.setting_names, *problem.outcomes))
+    yield from rows_set_aside(table, problem.setting_names, problem.outcomes)
     results = [
         find_header(table, n) for n in (*problem.outcomes, "spectrum") if has_column(table, n)
     ]

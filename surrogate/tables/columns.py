@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from surrogate.errors import InputError, did_you_mean
 from surrogate.tables.cells import AMBIGUOUS, is_missing, is_number, typed_columns
-from surrogate.tables.units import UNIT, key, name_and_unit, units_disagree
+from surrogate.tables.units import key, name_and_unit, unit_in_name, units_disagree
 
 
 def _alias(header: str) -> str:
@@ -57,10 +57,7 @@ def find_header(frame: pd.DataFrame, name: str, source: object = None) -> str:
             f"{source}: {' and '.join(map(repr, headers))} could each be {name!r}. "
             "Rename or remove one of them."
         )
-    # The end of a name is taken for a unit only if it measures the same as the header's.
-    stated, implied = name_and_unit(headers[0])[1], name.rpartition("_")[2]
-    if "_" in name and re.fullmatch(UNIT, stated) and key(stated)[-1:] == key(implied)[-1:]:
-        _require_unit(headers[0], implied, name, source)
+    _require_unit(headers[0], unit_in_name(name, name_and_unit(headers[0])[1]), name, source)
     return str(headers[0])
 
 

@@ -28,7 +28,10 @@ _PER_UNIT = (
     rf"|{_ENERGY_UNIT}(?:\^?\{{?-1|⁻¹)"
 )
 # Neither "filter for 500 keV" nor "resolution (keV): 50" says anything of the axis.
-_AMOUNT = rf"\d ?{_ENERGY_UNIT}|{_ENERGY_UNIT}(?:[)\]]?[ \t]*[:=][ \t]*| )[-+.]?\d(?![:)])"
+_IS_NUMBER = r"[)\]]?[ \t]*[:=][ \t]*[-+.]?\d(?![:)])"
+_AMOUNT = rf"\d ?{_ENERGY_UNIT}|{_ENERGY_UNIT}{_IS_NUMBER}|\b(?-i:ev) \d"
+# "energy (keV): 1000" may begin the axis's range, or be the energy of something else.
+_AXIS_OR_AMOUNT = rf"\b(?:E|energy|energies|axis|range)(?: in)?[ (\[/]*{_ENERGY_UNIT}{_IS_NUMBER}"
 
 
 def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -49,7 +52,8 @@ def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.flo
     notes = re.sub(f"{_PER_UNIT}|{_AMOUNT}", "", title, flags=re.I)
     axis = _units(_ENERGY_UNIT, energy_header) or _units(_ENERGY_UNIT, notes)
     per = _units(_PER_UNIT, signal_header) or _units(_PER_UNIT, title.replace(energy_header, ""))
-    if len(axis) > 1 or len(per) > 1 or (not axis and per - {1.0}):
+    hinted = per | _units(_AXIS_OR_AMOUNT, title)
+    if len(axis) > 1 or len(per) > 1 or (not axis and hinted - {1.0}):
         raise InputError(
             f"{path}: the unit of the energies or of dN/dE is not clear. "
             "Head the columns like 'E (keV),dN/dE (1/MeV)'."

@@ -31,15 +31,16 @@ _NINES = [10**digits - last for digits in range(3, 10) for last in (1, 0.1, 0.01
 
 
 def rows_set_aside(
-    table: pd.DataFrame, modelled: Collection[str]
+    table: pd.DataFrame, settings: Collection[str], outcomes: Collection[str]
 ) -> Iterator[tuple[pd.Series, str]]:
-    """Rows that are no shots, with the reason. A `modelled` column is never read as a flag."""
+    """Rows that are no shots, with the reason. A setting or outcome is never read as a flag."""
+    modelled = [*settings, *outcomes]
     status = _words(table, "status", modelled)
     unused = status.str.fullmatch(_UNUSED)
     yield unused, f"have the status {' or '.join(status[unused].unique())}"
-    if usual := _usual_code(table, status, modelled):
-        other = status.str.fullmatch(_CODE) & (status != usual)
-        yield other, f"have another status than {usual}, the usual one"
+    usual = _usual_status(table, status, outcomes)
+    other = status.str.fullmatch(_CODE) & (status != usual)
+    yield other, f"have another status than {usual}, the usual one"
     for flag in ("valid", "ok"):
         yield _words(table, flag, modelled).str.fullmatch(_NO), f"are marked as not {flag}"
 
@@ -54,21 +55,28 @@ def failed_rows(table: pd.DataFrame, modelled: Collection[str]) -> pd.Series:
     return failed
 
 
-def _usual_code(table: pd.DataFrame, status: pd.Series, modelled: Collection[str]) -> str:
-    """0 is success to one program and failure to another, but most whole rows are successes."""
+def _usual_status(table: pd.DataFrame, status: pd.Series, outcomes: Collection[str]) -> str:
+    """0 is success to one program and failure to another, but most results are successes."""
     is_code = status.str.fullmatch(_CODE)
     if not is_code.any():
-        return ""
-    headers = [find_header(table, name) for name in modelled if has_column(table, name)]
-    filled = table[headers].notna().sum(axis=1)[is_code]
-    codes = status[is_code][filled == filled.max()].value_counts(normalize=True)
-    if codes.iloc[0] < _CLEAR_MAJORITY:
+        return "ok"
+    votes = status.astype(str).where(is_code, "ok")[is_code | status.str.fullmatch(_MEASURED)]
+    cells = table[[find_header(table, name) for name in outcomes if has_column(table, name)]]
+    # Failed shots are often filled with zeros.
+    filled = cells.notna().sum(axis=1) - cells.select_dtypes("number").eq(0).sum(axis=1)
+    filled = filled[votes.index]
+    tallies = [
+        votes[filled >= least].value_counts(normalize=True)
+        for least in (min(filled.max(), 1), filled.max())
+    ]
+    usual = {str(tally.index[0]) for tally in tallies if tally.iloc[0] >= _CLEAR_MAJORITY}
+    if len(usual) != 1:
         raise InputError(
-            f"{source_of(table)}: many rows have the status {codes.index[0]}, and many "
-            f"{codes.index[1]}, so which were measured is not clear. Write ok and failed there, "
-            "or rename the column."
+            f"{source_of(table)}: many rows have the status {tallies[0].index[0]}, and many "
+            f"{tallies[0].index[1]}, so which were measured is not clear. Write ok and failed "
+            "there, or rename the column."
         )
-    return str(codes.index[0])
+    return usual.pop()
 
 
 def _words(table: pd.DataFrame, name: str, modelled: Collection[str]) -> pd.Series:

@@ -22,6 +22,21 @@ def key(text: str) -> str:
     return re.sub(r"[\W_]", "", re.sub("microns?", "um", folded)) or folded
 
 
+def unit_in_name(name: str, stated: str) -> str:
+    """`stated`, changed where the end of a name has another unit of the same kind.
+
+    For `flux_per_m2` and `1/cm2`, that is `1/m2`.
+    """
+    words = [word for word in name.split("_")[1:] if word != "per"]
+    parts = stated.strip().split("/")
+    if key(stated) not in map(key, words[-1:]):  # `speed_ms` may be in m/s
+        for back in range(-min(len(words), len(parts)), 0):
+            word, part = words[back], parts[back]
+            if key(word)[-1:] == key(part)[-1:] and units_disagree(word, part):
+                parts[back] = word
+    return "/".join(parts)
+
+
 def units_disagree(one: str, other: str) -> bool:
     """Only known units can: brackets also hold remarks, such as `(raw)`."""
     units = [unit.strip().replace("°", "deg") for unit in (one, other)]

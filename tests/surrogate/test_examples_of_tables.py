@@ -99,6 +99,28 @@ def test_a_model_refuses_other_units_than_it_was_trained_on(tmp_path, caplog):
     assert "they vary: angle_deg." in caplog.text
 
 
+@pytest.mark.parametrize("good", ["ok", None, "0"])
+def test_stray_error_codes_are_never_the_usual_status(good):
+    table = pd.DataFrame({"z": np.arange(40.0), "y": 5.0, "status": [good] * 37 + ["3", "3", "7"]})
+    assert read_examples(table, ["z"], ["y"]).x[:, 0].tolist() == list(range(37))
+
+
+def test_failures_whose_every_cell_is_filled_do_not_outvote_the_shots():
+    table = pd.DataFrame({"z": np.arange(40.0), "y": 5.0, "q": np.nan, "status": 0})
+    table.loc[34:, ["y", "q", "status"]] = [0, 0, 1]
+    assert read_examples(table, ["z"], ["y", "q"]).x[:, 0].tolist() == list(range(34))
+    table.loc[34:, ["y", "q"]] = -1
+    with pytest.raises(InputError, match="which were measured is not clear"):
+        read_examples(table, ["z"], ["y", "q"])
+
+
+def test_each_table_has_status_codes_of_its_own():
+    plain = pd.DataFrame({"z": np.arange(10.0), "y": 5.0})
+    tables = [plain, plain.assign(status=[0] * 9 + [1]), plain.assign(status=[1] * 9 + [0])]
+    kept = read_examples(as_frame(tables), ["z"], ["y"]).x[:, 0]
+    assert kept.tolist() == [*range(10), *range(9), *range(9)]
+
+
 def test_status_codes_are_told_apart_by_their_outcomes_or_refused():
     table = pd.DataFrame({"z": np.arange(40.0), "y": 5.0, "status": [1] * 24 + [0] * 16})
     with pytest.raises(InputError, match="which were measured is not clear"):

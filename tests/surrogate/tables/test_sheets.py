@@ -170,6 +170,10 @@ def test_spectra_come_from_one_file_for_each_shot(sheet, tmp_path):
         "# Energy [keV]  dN/dE\n1000 5\n2000 4\n",
         "# Proton energy [keV]  dN/dE [1/MeV/sr]\n1000 5000\n2000 4000\n",
         "# energies in keV\n# E N\n1000 5\n2000 4\n",
+        "# Energy in keV 2024-05-01\n1000 5\n2000 4\n",
+        "# E/keV 1024 channels\n1000 5\n2000 4\n",
+        "# energy keV 1/MeV/sr\n1000 5000\n2000 4000\n",
+        "# cutoff energy (keV): 500\nE (MeV),N\n1,5000\n2,4000\n",
         "# filter for 500 keV\n1 5000\n2 4000\n",
         "# energy resolution (keV): 50\nEnergy,Signal\n1,5000\n2,4000\n",
         "# kT [keV] = 350, ev 12 of run 3\n1 5000\n2 4000\n",
@@ -184,7 +188,7 @@ def test_a_spectrum_comes_in_mev_whatever_its_file_is_in(sheet, text):
     np.testing.assert_allclose(read_spectrum(sheet(text)), [[1, 2], [5000, 4000]])
 
 
-@pytest.mark.parametrize("title", ["# in keV or in MeV", "E,N (1/keV)"])
+@pytest.mark.parametrize("title", ["# in keV or in MeV", "E,N (1/keV)", "# Energy [keV]: 1 to 2"])
 def test_a_spectrum_in_an_unclear_unit_is_refused(sheet, title):
     with pytest.raises(InputError, match="is not clear"):
         read_spectrum(sheet(f"{title}\n1,5\n2,4\n"))
@@ -192,10 +196,23 @@ def test_a_spectrum_in_an_unclear_unit_is_refused(sheet, title):
 
 @pytest.mark.parametrize(
     ("header", "name"),
-    [("flux_per_m2 (1/m2)", "flux_per_m2"), ("Intensity (W/cm2)", "intensity_w_cm2")],
+    [
+        ("flux_per_m2 (1/m2)", "flux_per_m2"),
+        ("Intensity (W/cm2)", "intensity_w_cm2"),
+        ("speed_ms (m/s)", "speed_ms"),
+    ],
 )
 def test_a_compound_unit_agrees_with_the_name_that_spells_it(sheet, header, name):
     assert find_columns(read_table(sheet(f"z,{header}\n1,2\n")), [name])[name].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["e_max_mev (KeV)", "focus_um [ mm ]", "flux_per_m2 (1/cm2)", "intensity_w_cm2 (kW/cm2)"],
+)
+def test_a_unit_that_contradicts_its_name_is_refused_however_it_is_spelt(sheet, header):
+    with pytest.raises(InputError, match="Convert it to"):
+        find_columns(read_table(sheet(f"z,{header}\n1,2\n")), [header.split()[0]])
 
 
 def test_images_are_no_spectra(sheet):
