@@ -145,12 +145,18 @@ class Support:
             hats = xp.clip(1 - abs(steps), 0.0, None)
             shares = ((hats[self._firsts] @ w["pairs"]) * hats[self._seconds]).sum(2)
             share = xp.amin(shares, 0)
+
+        def exact(chosen: Array) -> Array:
+            kernel = _exp(rows[chosen] @ w["anchors"])
+            return (kernel @ w["ones"]) / even[chosen] * share[chosen] + xp.amax(kernel, 1) ** 8
+
+        if xp is not np:  # torch.vmap allows no choice that depends on the values
+            return xp.log(exact(slice(None)) + 1e-12)
         # By Jensen's inequality, a group's mean exponent never overstates its kernels' sum.
         density = (_exp(rows @ w["groups"]) @ w["group_sizes"]) / even * share
         if (low := density < math.exp(enough)).any():
-            kernel = _exp(rows[low] @ w["anchors"])
-            density[low] = (kernel @ w["ones"]) / even[low] * share[low] + xp.amax(kernel, 1) ** 8
-        return xp.log(density + 1e-12)
+            density[low] = exact(low)
+        return np.log(density + 1e-12)
 
     def novelty(self, unit: Array) -> Array:
         """`[n, d]` to `[n]`: 0 among the runs, 1 at their edge, then as distance squared."""

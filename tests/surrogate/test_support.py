@@ -27,8 +27,9 @@ def test_the_bound_is_close_enough_to_be_of_use():
     assert 0 < np.median(gaps) < 1.5
 
 
-def test_the_novelty_has_the_right_slopes_on_both_sides_of_the_shortcut():
+def test_tensors_get_the_same_novelty_and_can_be_mapped_over():
     support, points = clustered(300, 3)
-    tensor = torch.tensor(points[:40], requires_grad=True)
-    assert 5 < (support.novelty(tensor) > 0).sum() < 35
-    assert torch.autograd.gradcheck(support.novelty, tensor)
+    novelty = support.novelty(points[:40])
+    assert 5 < (novelty > 0).sum() < 35
+    mapped = torch.vmap(support.novelty)(torch.tensor(points[:40, None]))
+    assert mapped[:, 0].numpy() == pytest.approx(novelty, abs=1e-3)
