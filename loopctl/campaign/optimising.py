@@ -41,7 +41,6 @@ class Optimising(Search):
     def begin(self, known: Iterable[Observation]) -> None:
         self._planner = BackgroundPlanner(self.chooser)
         self._background.callback(self._planner.close)
-        self.planner_pid = self._planner.pid
         self.chooser.observe_many(known)
         if simulator := self._file.simulator:
             from loopctl.learning.scout import Scout
@@ -67,6 +66,10 @@ class Optimising(Search):
                 event |= {"extends": self.model_hash, "model_hash": extended}
                 self.model_hash = extended
             self._record.add_event(event.pop("event"), event.pop("message", ""), **event)
+
+    def spare_a_core(self) -> bool:
+        self._planner.spare_a_core()
+        return True
 
     def finish(self) -> None:
         self._log_planning(self._planner.finish())

@@ -91,10 +91,9 @@ def run_campaign(
         loop = ShotLoop(
             file, progress, record, assembly, search, link, adapter, supervisor, watchers
         )
-        if local and search.planner_pid and (adapter.rate_hz or 0) >= _FAST_HZ:
-            # Else the scheduler gives the planner a core, and the loop shares with the laser.
+        # Else the scheduler gives the planner a core, and the loop shares with the laser.
+        if local and (adapter.rate_hz or 0) >= _FAST_HZ and search.spare_a_core():
             spare_a_core(local.pid)
-            spare_a_core(search.planner_pid)
         # A full collection of the libraries' objects takes 130 ms, and would miss triggers.
         gc.freeze()
         stack.callback(gc.unfreeze)

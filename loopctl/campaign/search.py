@@ -25,7 +25,6 @@ class Search(ABC):
     chooser: Proposer
     model_hash: str | None = None
     needs_spectra = False
-    planner_pid: int | None = None  # of the first planner
 
     def __init__(self, file: CampaignFile, record: RecordWriter) -> None:
         self._file = file
@@ -49,6 +48,10 @@ class Search(ABC):
 
     def meet(self, adapter: Declaration) -> None:  # noqa: B027
         """Raise InputError if this adapter's results would mislead the search."""
+
+    def spare_a_core(self) -> bool:
+        """Keep the planner off one core. False if there is no planner."""
+        return False
 
     def derive(self, seen: Observation) -> dict[str, float | None]:
         """The outcomes that are taken from a shot's spectrum."""

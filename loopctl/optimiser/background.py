@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future, wait
 from typing import Any, Self
 
-from adapters.processes import Child
+from adapters.processes import Child, spare_a_core
 from loopctl.optimiser import worker
 from loopctl.optimiser.optimiser import Optimiser
 from loopctl.optimiser.plan import Plan, PlanFailure
@@ -33,7 +33,7 @@ class BackgroundPlanner:
         self._planning_s = 0.3
         self._asked_at = 0.0
         self._sent = self._rounds = 0
-        self._planning = False
+        self._planning = self._spares_a_core = False
         self._process = _start()
         self._scene: Scene | None = optimiser.scene
         self._call: Future[Any] | None = self._process.submit(worker.use, optimiser.scene)
@@ -41,6 +41,11 @@ class BackgroundPlanner:
     @property
     def pid(self) -> int:
         return self._process.pid
+
+    def spare_a_core(self) -> None:
+        """Leave one core to the shot loop, also after a restart."""
+        self._spares_a_core = True
+        spare_a_core(self.pid)
 
     def wait_ready(self, timeout_s: float = 120.0) -> None:
         """Wait for the process to load BoTorch, which takes a few seconds."""
@@ -109,6 +114,8 @@ class BackgroundPlanner:
             if not self._process.alive:
                 self._process.close()
                 self._process = _start()
+                if self._spares_a_core:
+                    self.spare_a_core()
             self._scene = optimiser.scene
             self._call = self._process.submit(worker.use, optimiser.scene)
         else:

@@ -1,6 +1,8 @@
 """The planner's process, and repeating its decisions from the log."""
 
 import json
+import os
+import sys
 import time
 
 import psutil
@@ -11,6 +13,10 @@ from loopctl.optimiser import BackgroundPlanner, Optimiser, Plan, PlanFailure, p
 from loopctl.problem import Observation
 from tests.loopctl.optimiser.helpers import UNIT, noisy, problem, replan
 from tests.loopctl.optimiser.test_prior import truth
+
+
+def cores_of(pid):
+    return os.sched_getaffinity(pid) if sys.platform == "linux" else None
 
 
 def test_a_log_repeats_every_decision_without_a_fit_even_after_the_planner_was_killed(
@@ -26,6 +32,8 @@ def test_a_log_repeats_every_decision_without_a_fit_even_after_the_planner_was_k
     plans = failures = shot = 0
     with BackgroundPlanner(live) as background:
         background.wait_ready()
+        background.spare_a_core()
+        cores = cores_of(background.pid)
         while plans < 5 or shot < 700:
             in_flight.append((shot, call("propose", shot).setpoint))
             shot += 1
@@ -49,6 +57,7 @@ def test_a_log_repeats_every_decision_without_a_fit_even_after_the_planner_was_k
                 if plans == 2:
                     psutil.Process(background.pid).kill()
         process = psutil.Process(background.pid)
+        assert cores_of(background.pid) == cores
     assert failures == 1 and not process.is_running()
     assert truth(live.best().setting) > 0.97
 
