@@ -25,6 +25,7 @@ _ROUGH_START = 3.0  # that start's lengthscales are this much shorter than expec
 _ROUGH_NEEDS_POOLS = 30
 _LARGEST_STEP, _LARGEST_SHIFT = 0.08, 0.5  # of a knob's range
 _LEAST_TRUST = 0.3
+_SWEEP_CORRELATION, _SWEEP_NEEDS_POOLS = 0.97, 8
 _FAILURES_FOLLOW_KNOBS = 0.12  # the amplitude below which failures are plain bad luck
 
 
@@ -116,7 +117,7 @@ def _fit_outcome(
         Evidence(model, terms, pools, linear_rows, weighed, now),
         structure,
         pools.count.sum(),
-        scene.setup.problem.machine.drift and name != SUCCESS,
+        scene.setup.problem.machine.drift and name != SUCCESS and not _is_one_sweep(scene, pools),
         [hyper.arrays(), *[scratch] * fresh_start],
     )
     recipe.hypers[name] = hyper
@@ -124,6 +125,16 @@ def _fit_outcome(
     if structure.layout:
         model.condition_on_pools(pools, linear_rows, now)
     return model
+
+
+def _is_one_sweep(scene: Scene, pools: Pools) -> bool:
+    """Whether a knob has moved in step with time. Then drift cannot be told from its effect."""
+    if len(pools) < _SWEEP_NEEDS_POOLS:
+        return False
+    places = pools.points[:, : scene.space.knob_count]
+    places, clock = places - places.mean(0), pools.clock - pools.clock.mean()
+    full = np.linalg.norm(places, axis=0) * np.linalg.norm(clock)
+    return bool((np.abs(clock @ places) > _SWEEP_CORRELATION * full + 1e-9).any())
 
 
 def _shift_prior(model: OutcomeModel, alignment: Alignment) -> None:

@@ -170,6 +170,19 @@ def test_a_correction_replaces_the_result(shots):
     assert corrected.diagnostics().results == shots
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_one_sweep_with_a_noisy_readback_is_not_taken_for_drift(seed):
+    random, optimiser = (
+        np.random.default_rng(seed),
+        Optimiser(problem(1, outcomes={"y": {"log": True}})),
+    )
+    for shot, x in enumerate(np.linspace(0, 1, 21).repeat(10).tolist()):
+        y = np.exp(-((x - 0.6) ** 2) / 0.1) * random.normal(1, 0.05)
+        optimiser.observe(Observation(shot, {"x0": x}, {"y": y}, {"x0": random.normal(x, 0.01)}))
+    optimiser.replan()
+    assert optimiser.best().setting["x0"] == pytest.approx(0.6, abs=0.03)
+
+
 def test_a_drifting_optimum_is_followed():
     optimiser, random, values = Optimiser(problem()), np.random.default_rng(0), []
     for shot in range(700):
