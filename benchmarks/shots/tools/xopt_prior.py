@@ -1,9 +1,15 @@
-"""Xopt with the ensemble as its prior mean, plus a fitted offset for the hidden energy scale."""
+"""Xopt with the ensemble as its prior mean, which it calibrates as it fits.
+
+It fits an offset, a factor and a shift of each knob, under loopctl's own expectations. Without the
+shifts it does worse than with no prior.
+"""
 
 from typing import Any
 
+import gpytorch
 import numpy as np
 import torch
+from gpytorch.priors import NormalPrior
 
 from adapters.laser.truth import Array
 from adapters.laser.virtual import DENSITY_NC, FOCAL_SPOT_UM, SHORTEST_FS
@@ -13,12 +19,17 @@ from surrogate import optics
 from surrogate.ensemble import Ensemble
 
 
-class EnsembleMean(torch.nn.Module):
+class EnsembleMean(gpytorch.Module):
     """The log cutoff at points [..., knobs], whose columns are in the order `names`."""
 
     def __init__(self, task: Task, names: list[str]) -> None:
         super().__init__()
         self.offset = torch.nn.Parameter(torch.zeros((), dtype=torch.double))
+        self.factor = torch.nn.Parameter(torch.ones((), dtype=torch.double))
+        self.shift = torch.nn.Parameter(torch.zeros(task.width, dtype=torch.double))
+        self.register_prior("factor_prior", NormalPrior(1.0, 0.25), "factor")
+        self.register_prior("shift_prior", NormalPrior(0.0, 0.1), "shift")
+        self.centre = 0.0  # the factor leaves this log cutoff as it is
         ensemble = Ensemble.load(prior_model())
         order = [names.index(name) for name in task.knobs]
 
@@ -36,12 +47,20 @@ class EnsembleMean(torch.nn.Module):
         self.log_cutoff = log_cutoff
 
     def forward(self, points: torch.Tensor) -> torch.Tensor:
-        return self.log_cutoff(points) + self.offset
+        shifted = points + self.shift
+        # Each candidate of a batch comes with all the fired points, which need only one pass.
+        rows = shifted.detach().reshape(-1, shifted.shape[-1])
+        distinct, inverse = np.unique(rows.numpy(), axis=0, return_inverse=True)
+        with torch.enable_grad():
+            values = self.log_cutoff(inputs := torch.tensor(distinct, requires_grad=True))
+            (slopes,) = torch.autograd.grad(values.sum(), inputs)
+        index = inverse.reshape(shifted.shape[:-1])
+        expected = values.detach()[index] + ((shifted - shifted.detach()) * slopes[index]).sum(-1)
+        mean: torch.Tensor = self.offset + self.factor * (expected - self.centre)
+        return mean
 
 
 class XoptPrior(XoptUcb):
-    first_shots = 2
-
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self._mean = EnsembleMean(task, self.generator.model_input_names)
@@ -50,13 +69,14 @@ class XoptPrior(XoptUcb):
         self.generator.gp_constructor.trainable_mean_keys = [GOAL]
 
     def first_shot(self) -> Array:
-        """The centre, then the prior's optimum."""
-        return self.recommend()["anywhere"] if self.points else super().first_shot()
+        """As without a prior, but the second is the prior's optimum."""
+        return self.recommend()["anywhere"] if len(self.points) == 1 else super().first_shot()
 
     def ask(self) -> Array:
         if self.points:
             expected = self._mean.log_cutoff(torch.as_tensor(np.array(self.points))[:, self._order])
-            self._mean.offset.data.fill_(np.mean(self.values) - expected.mean().item())
+            self._mean.centre = expected.mean().item()
+            self._mean.offset.data.fill_(float(np.mean(self.values)))
         return super().ask()
 
     def posterior_mean(self, points: torch.Tensor) -> torch.Tensor:
