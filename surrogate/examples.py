@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -268,15 +268,10 @@ def read_examples(frame: pd.DataFrame, inputs: Sequence[str], outputs: Sequence[
     return everything.where(usable)
 
 
-def _parts(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The source and the rows of each table that was joined into `frame`."""
-    for source, start, stop in frame.attrs.get("parts", ()):
-        yield source, frame[frame.index.isin(range(start, stop))]
-
-
 def _require_each_table(frame: pd.DataFrame, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Of several tables, none may drop out for want of a column."""
-    for source, part in _parts(frame):
+    for source, start, stop in frame.attrs.get("parts", ()):
+        part = frame[frame.index.isin(range(start, stop))]
         for needed in [*([name] for name in inputs), outputs]:
             if len(part) and find_columns(part, needed).isna().all(axis=None):
                 raise InputError(
@@ -290,12 +285,9 @@ def _measured_rows(
     frame: pd.DataFrame, inputs: Sequence[str], outputs: Sequence[str]
 ) -> pd.DataFrame:
     kept = pd.Series(True, frame.index)
-    # Each table's program has status codes of its own.
-    for part in [part for _, part in _parts(frame)] or [frame]:
-        for rows, reason in rows_set_aside(part, inputs, outputs):
-            rows = rows.reindex(frame.index, fill_value=False)
-            report_rows(frame, rows & kept, f"{reason}, and are left out")
-            kept &= ~rows
+    for rows, reason in rows_set_aside(frame, inputs, outputs):
+        report_rows(frame, rows & kept, f"{reason}, and are left out")
+        kept &= ~rows
     failed = failed_rows(frame[kept], [*inputs, *outputs]).reindex(frame.index, fill_value=False)
     report_rows(frame, failed, "have the status of a failed shot, and are left out")
     return frame[kept & ~failed]

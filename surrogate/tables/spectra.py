@@ -28,10 +28,13 @@ _PER_UNIT = (
     rf"|{_ENERGY_UNIT}(?:\^?\{{?-1|⁻¹)"
 )
 # Neither "filter for 500 keV" nor "resolution (keV): 50" says anything of the axis.
-_IS_NUMBER = r"[)\]]?[ \t]*[:=][ \t]*[-+.]?\d(?![:)])"
-_AMOUNT = rf"\d ?{_ENERGY_UNIT}|{_ENERGY_UNIT}{_IS_NUMBER}|\b(?-i:ev) \d"
+_THEN_NUMBER = r"(?:[)\]]?[ \t]*[:=][ \t]*| )[-+.]?\d(?![:)/])"
+_AMOUNT = rf"\d ?{_ENERGY_UNIT}|(?<!# energy in )(?<!# E/){_ENERGY_UNIT}{_THEN_NUMBER}"
 # "energy (keV): 1000" may begin the axis's range, or be the energy of something else.
-_AXIS_OR_AMOUNT = rf"\b(?:E|energy|energies|axis|range)(?: in)?[ (\[/]*{_ENERGY_UNIT}{_IS_NUMBER}"
+_AXIS_OR_AMOUNT = (
+    r"(?<!cutoff )(?<!max )(?<!mean )(?<!peak )"
+    rf"\b(?:E|energy|energies|axis|range)(?: in)?[ (\[/]*{_ENERGY_UNIT}{_THEN_NUMBER}"
+)
 
 
 def read_spectrum(path: str | Path) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -26,6 +26,7 @@ _UNUSED = (
 )
 _NO = r"false|no?|0(\.0)?"
 _CODE = r"-?[\d.]+"
+_SUCCESS_CODE = r"(0|1|200)(\.0)?"
 _CLEAR_MAJORITY = 0.7
 _NINES = [10**digits - last for digits in range(3, 10) for last in (1, 0.1, 0.01)]
 
@@ -57,17 +58,19 @@ def failed_rows(table: pd.DataFrame, modelled: Collection[str]) -> pd.Series:
 
 def _usual_status(table: pd.DataFrame, status: pd.Series, outcomes: Collection[str]) -> str:
     """0 is success to one program and failure to another, but most results are successes."""
-    is_code = status.str.fullmatch(_CODE)
-    if not is_code.any():
+    voting = status.str.fullmatch(_CODE)
+    # Among words or blanks, a few numbers are more likely errors.
+    if is_rare := voting.sum() < status.str.fullmatch(_MEASURED).sum():
+        voting = status.str.fullmatch(_SUCCESS_CODE)
+    if not voting.any():
         return "ok"
-    votes = status.astype(str).where(is_code, "ok")[is_code | status.str.fullmatch(_MEASURED)]
-    cells = table[[find_header(table, name) for name in outcomes if has_column(table, name)]]
+    cells = table.loc[voting, [find_header(table, n) for n in outcomes if has_column(table, n)]]
+    filled = cells.notna().sum(axis=1)
     # Failed shots are often filled with zeros.
-    filled = cells.notna().sum(axis=1) - cells.select_dtypes("number").eq(0).sum(axis=1)
-    filled = filled[votes.index]
+    informative = filled - cells.select_dtypes("number").eq(0).sum(axis=1)
     tallies = [
-        votes[filled >= least].value_counts(normalize=True)
-        for least in (min(filled.max(), 1), filled.max())
+        status[voting][rows].value_counts(normalize=True)
+        for rows in (filled >= min(filled.max(), 1), informative == informative.max())
     ]
     usual = {str(tally.index[0]) for tally in tallies if tally.iloc[0] >= _CLEAR_MAJORITY}
     if len(usual) != 1:
@@ -76,7 +79,10 @@ def _usual_status(table: pd.DataFrame, status: pd.Series, outcomes: Collection[s
             f"{tallies[0].index[1]}, so which were measured is not clear. Write ok and failed "
             "there, or rename the column."
         )
-    return usual.pop()
+    (code,) = usual
+    if is_rare:
+        report_rows(table, status == code, f"have the status {code}, and count as measured")
+    return code
 
 
 def _words(table: pd.DataFrame, name: str, modelled: Collection[str]) -> pd.Series:

@@ -28,13 +28,14 @@ def unit_in_name(name: str, stated: str) -> str:
     For `flux_per_m2` and `1/cm2`, that is `1/m2`.
     """
     words = [word for word in name.split("_")[1:] if word != "per"]
-    parts = stated.strip().split("/")
-    if key(stated) not in map(key, words[-1:]):  # `speed_ms` may be in m/s
+    parts = re.split("[/ ]", stated.strip())
+    # `speed_ms` may be in m/s, and `chirp_nm` in nm/mm.
+    if not words or key(words[-1]) not in map(key, [stated, *parts[:-1]]):
         for back in range(-min(len(words), len(parts)), 0):
             word, part = words[back], parts[back]
             if key(word)[-1:] == key(part)[-1:] and units_disagree(word, part):
-                parts[back] = word
-    return "/".join(parts)
+                stated = word.join(stated.rsplit(part, 1))
+    return stated.strip()
 
 
 def units_disagree(one: str, other: str) -> bool:

@@ -114,11 +114,11 @@ def test_failures_whose_every_cell_is_filled_do_not_outvote_the_shots():
         read_examples(table, ["z"], ["y", "q"])
 
 
-def test_each_table_has_status_codes_of_its_own():
-    plain = pd.DataFrame({"z": np.arange(10.0), "y": 5.0})
-    tables = [plain, plain.assign(status=[0] * 9 + [1]), plain.assign(status=[1] * 9 + [0])]
+def test_status_codes_hold_across_tables_and_beside_a_larger_one_without_any():
+    plain = pd.DataFrame({"z": np.arange(40.0), "y": 5.0})
+    tables = [plain, plain[:10].assign(status=0), plain[:2].assign(status=1)]
     kept = read_examples(as_frame(tables), ["z"], ["y"]).x[:, 0]
-    assert kept.tolist() == [*range(10), *range(9), *range(9)]
+    assert kept.tolist() == [*range(40), *range(10)]
 
 
 def test_status_codes_are_told_apart_by_their_outcomes_or_refused():

@@ -174,6 +174,7 @@ def test_spectra_come_from_one_file_for_each_shot(sheet, tmp_path):
         "# E/keV 1024 channels\n1000 5\n2000 4\n",
         "# energy keV 1/MeV/sr\n1000 5000\n2000 4000\n",
         "# cutoff energy (keV): 500\nE (MeV),N\n1,5000\n2,4000\n",
+        "# Run 3, Ev 12, resolution keV 50, max energy (keV): 2000\n1 5000\n2 4000\n",
         "# filter for 500 keV\n1 5000\n2 4000\n",
         "# energy resolution (keV): 50\nEnergy,Signal\n1,5000\n2,4000\n",
         "# kT [keV] = 350, ev 12 of run 3\n1 5000\n2 4000\n",
@@ -200,6 +201,8 @@ def test_a_spectrum_in_an_unclear_unit_is_refused(sheet, title):
         ("flux_per_m2 (1/m2)", "flux_per_m2"),
         ("Intensity (W/cm2)", "intensity_w_cm2"),
         ("speed_ms (m/s)", "speed_ms"),
+        ("chirp_nm (nm/mm)", "chirp_nm"),
+        ("i_w_cm2 (W cm-2)", "i_w_cm2"),
     ],
 )
 def test_a_compound_unit_agrees_with_the_name_that_spells_it(sheet, header, name):
