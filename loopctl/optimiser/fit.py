@@ -1,6 +1,6 @@
 """Fits an outcome's hyperparameters, with a GPyTorch kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
@@ -97,13 +97,14 @@ def fit(
     shots: float,
     may_drift: bool,
     starts: Sequence[dict[str, Floats]],
+    swept: Collection[int] = (),
 ) -> dict[str, tuple[float, ...]]:
     """The most probable hyperparameters that any start leads to. The last plan's come first."""
     cost, values = _descend(evidence, structure.expectations(shots, drifts=False), starts)
     if may_drift and shots >= _DRIFT_NEEDS_SHOTS:
         drifted = starts[0]["drift"].any() or starts[0]["travel"].any()
         starts = [starts[0], values][: len(starts)] if drifted else [values]
-        drifting = _descend(evidence, structure.expectations(shots, drifts=True), starts)
+        drifting = _descend(evidence, structure.expectations(shots, True, swept), starts)
         # A search moves as time passes, so some drift always fits a little better than none.
         if drifting[0] < cost - _DRIFT_NEEDS_EVIDENCE:
             values = drifting[1]

@@ -6,7 +6,7 @@ gate's doubt, the mean times the doubt, the members' deviations, and the mean's 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -105,8 +105,13 @@ class Structure:
         centred = np.clip(2 * points[:, self.space.ordered] - 1, -1, 1)
         return np.concatenate([centred, centred**2 - 1 / 3], 1)
 
-    def expectations(self, shots: float, drifts: bool) -> dict[str, Expectation]:
-        """Varying noise is held at zero until enough shots could show it."""
+    def expectations(
+        self, shots: float, drifts: bool, swept: Collection[int] = ()
+    ) -> dict[str, Expectation]:
+        """Varying noise is held at zero until enough shots could show it.
+
+        Nothing drifts along a knob in `swept`.
+        """
 
         def expect(size: int, *numbers: float | Floats) -> Expectation:
             return Expectation(*(np.zeros(size) + number for number in numbers))
@@ -118,7 +123,9 @@ class Structure:
         reach = 1.5 * (shots >= _VARYING_NOISE_NEEDS_SHOTS and not self.is_success)
         movers = len(self._drifting)
         space = self.space
-        movable = [i in space.ordered and i < space.knob_count for i in space.owners]
+        movable = [
+            i in space.ordered and i < space.knob_count and i not in swept for i in space.owners
+        ]
         travels = 2.0 * drifts * np.tile(movable, 2)
         expected = {
             "log_length": expect_log(size, 0.22 * math.sqrt(size), 0.7, 0.03, 30),
@@ -132,6 +139,8 @@ class Structure:
             # Drift shows first in the level. Its cause is then looked for along every knob.
             "log_drift_shares": expect(movers, 0, 0.8, -4 * drifts, 4 * drifts),
         }
+        for bound in expected["log_drift_shares"][2:]:
+            bound[: len(space.ordered)][np.isin(space.ordered, list(swept))] = -4
         if self.is_success:
             expected["log_amplitude"] = expect_log(1, 0.5, 1.0, 0.02, 2)
             expected["log_bends"] = expect_log(len(space.ordered), 0.01, 1, 0.01, 0.01)

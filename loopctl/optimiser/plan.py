@@ -10,6 +10,7 @@ from loopctl.optimiser.candidates import Candidates, Knowledge
 from loopctl.optimiser.cover import SAME_SETTING, lay_out, spare_settings
 from loopctl.optimiser.history import SUCCESS, Results
 from loopctl.optimiser.hyper import Hyper
+from loopctl.optimiser.jams import JITTER
 from loopctl.optimiser.model import OutcomeModel, Weighed
 from loopctl.optimiser.pools import Pools
 from loopctl.optimiser.prior import Alignment
@@ -136,8 +137,9 @@ class Plan:
         self._offer(scene, settings, tried)
         if SUCCESS in knowledge.models and len(self.proven):
             fired, at = pooled.fine[SUCCESS], self.candidates.outlook.points[self.proven]
-            nearest = squared_distances(at, fired.points).argmin(1)
-            self.proven = self.proven[fired.value[nearest] > 0]
+            distances = squared_distances(at, fired.points)
+            repeats = distances <= distances.min(1, keepdims=True) + JITTER**2
+            self.proven = self.proven[(repeats & (fired.value > 0)).any(1)]
         # These candidates count as untried, so each is fired once more.
         knobs = slice(scene.space.knob_count)
         points = self.candidates.outlook.points[: self._laid_out]

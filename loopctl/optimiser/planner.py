@@ -117,8 +117,9 @@ def _fit_outcome(
         Evidence(model, terms, pools, linear_rows, weighed, now),
         structure,
         pools.count.sum(),
-        scene.setup.problem.machine.drift and name != SUCCESS and not _is_one_sweep(scene, pools),
+        scene.setup.problem.machine.drift and name != SUCCESS,
         [hyper.arrays(), *[scratch] * fresh_start],
+        _swept_knobs(pools),
     )
     recipe.hypers[name] = hyper
     model = new_model(scene, name, hyper, alignment)
@@ -127,14 +128,13 @@ def _fit_outcome(
     return model
 
 
-def _is_one_sweep(scene: Scene, pools: Pools) -> bool:
-    """Whether a knob has moved in step with time. Then drift cannot be told from its effect."""
+def _swept_knobs(pools: Pools) -> list[int]:
+    """Those that moved in step with time. Their effect cannot be told from a travel along them."""
     if len(pools) < _SWEEP_NEEDS_POOLS:
-        return False
-    places = pools.points[:, : scene.space.knob_count]
-    places, clock = places - places.mean(0), pools.clock - pools.clock.mean()
+        return []
+    places, clock = pools.points - pools.points.mean(0), pools.clock - pools.clock.mean()
     full = np.linalg.norm(places, axis=0) * np.linalg.norm(clock)
-    return bool((np.abs(clock @ places) > _SWEEP_CORRELATION * full + 1e-9).any())
+    return np.flatnonzero(np.abs(clock @ places) > _SWEEP_CORRELATION * full + 1e-9).tolist()
 
 
 def _shift_prior(model: OutcomeModel, alignment: Alignment) -> None:

@@ -25,18 +25,19 @@ def test_a_jam_in_a_scan_does_not_cost_the_best_setting(repeats, jam):
 
 
 def test_a_jam_is_found_in_a_warm_start_and_under_jittering_readbacks():
-    shots, random = scan(5, range(17, 28)), np.random.default_rng(0)
+    shots, random = scan(15, range(51, 68)), np.random.default_rng(0)
     earlier = [replace(shot, earlier=True) for shot in shots]
     read = [replace(s, readback={"x0": random.normal(s.setpoint["x0"], 0.01)}) for s in shots]
     for log in (earlier, read):
-        assert taught(problem(1), log).dead_shots() == list(range(17, 28))
+        assert taught(problem(1), log).dead_shots() == list(range(51, 68))
 
 
 def test_a_jam_is_found_in_results_that_come_out_of_order_or_again_later():
     shots = scan(6, range(22, 34))
     swapped = [shots[shot.shot_id ^ 1] for shot in shots]
     in_parts = [shots[max(shot.shot_id - lag, 0)] for shot in shots for lag in (0, 1)]
-    for log in (swapped, in_parts):
+    one_late = [*shots[:21], *shots[22:26], shots[21], *shots[26:]]
+    for log in (swapped, in_parts, one_late):
         optimiser = Optimiser(problem(1))
         for shot in log:
             optimiser.observe(shot)
@@ -81,6 +82,16 @@ def test_a_true_edge_in_a_fine_scan_is_no_jam():
     assert len(optimiser.dead_shots()) <= 3 and 0.45 < optimiser.best().setting["x0"] < 0.61
 
 
+def test_jitter_across_a_true_edge_is_no_jam():
+    places = [0.59, 0.58, 0.595, 0.61, 0.62, 0.605]
+    shots = [
+        Observation(i, {"x0": 0.6}, {"y": 10 if x < 0.6 else 0.1}, {"x0": x})
+        for i, x in enumerate(places)
+    ]
+    beyond = logged(np.full((5, 1), 0.9), noisy(lambda _: 0.1), first=6)
+    assert max(taught(problem(1), shots + beyond).dead_shots(), default=0) < 6
+
+
 def test_a_weaker_day_after_a_warm_start_is_no_jam():
     earlier = logged(np.full((5, 2), 0.3), noisy(lambda _: 10), earlier=True)
     today = logged(np.full((5, 2), 0.3), noisy(lambda _: 1), first=5)
@@ -101,10 +112,11 @@ def test_the_answer_stays_on_this_side_of_a_cliff(seed):
 def test_a_listed_setting_just_past_a_cliff_is_not_taken_to_have_worked():
     places = np.linspace(0, 1, 51)
     shots = logged(np.random.default_rng(0).permutation(places.repeat(2))[:, None], noisy(hill))
+    missed = next(shot for shot in shots if shot.setpoint["x0"] == places[30])
     optimiser = Optimiser(problem(1))
     optimiser.restrict([{"x0": place} for place in places.tolist()])
     optimiser.observe_many(
-        [shot if shot.setpoint["x0"] < 0.61 else replace(shot, outcomes={}) for shot in shots]
+        [replace(s, outcomes={}) if s is missed or s.setpoint["x0"] > 0.61 else s for s in shots]
     )
     optimiser.replan()
     plan = optimiser._chooser.plan
