@@ -24,7 +24,7 @@ from surrogate.tables import find_columns, has_column, place, source_of
 logger = logging.getLogger(__name__)
 
 _ONE_DIMENSION_NOTE = "These are 1D PIC values: 2D runs and experiments give lower cutoffs."
-_CHUNK_ROWS, _CHUNK_SPECTRA, _CHUNK_COARSE_CURVES = 256, 16, 512
+_CHUNK_ROWS, _CHUNK_SPECTRA, _CHUNK_COARSE_CURVES = 512, 16, 512
 _BY_MEMBER = ("networks.", "spectrum.router.", "spectrum.experts.")
 _OF_TUNING = ("correction.", "tuned_", "untuned.")
 _NO_SPECTRUM = "This model predicts no spectrum. Train one on a table with a column 'spectrum'."
