@@ -127,6 +127,8 @@ class Structure:
             i in space.ordered and i < space.knob_count and i not in swept for i in space.owners
         ]
         travels = 2.0 * drifts * np.tile(movable, 2)
+        most_shares = np.full(movers, 4.0 * drifts)
+        most_shares[np.flatnonzero([i in swept for i in space.ordered])] *= -1  # held at the least
         expected = {
             "log_length": expect_log(size, 0.22 * math.sqrt(size), 0.7, 0.03, 30),
             "log_amplitude": expect_log(1, 1.0, 0.5, 0.01, 20),
@@ -137,10 +139,8 @@ class Structure:
             "drift": expect(1, 0, 0.05, 0, 5 * drifts),
             "travel": expect(2 * len(self.space.owners), 0, 0.06, -travels, travels),
             # Drift shows first in the level. Its cause is then looked for along every knob.
-            "log_drift_shares": expect(movers, 0, 0.8, -4 * drifts, 4 * drifts),
+            "log_drift_shares": expect(movers, 0, 0.8, -4 * drifts, most_shares),
         }
-        for bound in expected["log_drift_shares"][2:]:
-            bound[: len(space.ordered)][np.isin(space.ordered, list(swept))] = -4
         if self.is_success:
             expected["log_amplitude"] = expect_log(1, 0.5, 1.0, 0.02, 2)
             expected["log_bends"] = expect_log(len(space.ordered), 0.01, 1, 0.01, 0.01)

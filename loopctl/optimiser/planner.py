@@ -129,7 +129,7 @@ def _fit_outcome(
 
 
 def _swept_knobs(pools: Pools) -> list[int]:
-    """Those that moved in step with time. Their effect cannot be told from a travel along them."""
+    """Those that moved in step with time. Their effect cannot be told from drift along them."""
     if len(pools) < _SWEEP_NEEDS_POOLS:
         return []
     places, clock = pools.points - pools.points.mean(0), pools.clock - pools.clock.mean()
